@@ -1,0 +1,1 @@
+"""Tree models that predict the whole distribution of an outcome."""

@@ -1,0 +1,1 @@
+"""Tables to schemas and bins; outcomes to cells."""

@@ -1,0 +1,102 @@
+"""The one place that says how kernels are compiled and cached.
+
+Kernels run without Numba's reference counting, so they cannot allocate: callers hand them every
+buffer. That keeps atomic counter updates out of the inner loops and halves the compile time.
+"""
+
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching
+from numba.extending import overload
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
+
+
+@functools.cache
+def _digest_of_sources(folder: Path) -> str:
+    """Fingerprint everything that a kernel in `folder` may call: its neighbours and the engine."""
+    digest = hashlib.sha256()
+    for path in sorted({*folder.glob("*.py"), *Path(__file__).parent.rglob("*.py")}):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class _KernelCache(caching.FunctionCache):
+    """Numba's disk cache, made safe against stale callees and concurrent writers."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._sources = _digest_of_sources(Path(inspect.getfile(function)).parent)
+
+    def _use_files_of(self, signature: Any, codegen: Any) -> None:
+        # Numba numbers a function's data files as they come, so two processes that compile
+        # different signatures can claim one number. An index for each signature prevents that.
+        arguments = getattr(signature, "args", signature)
+        key = hashlib.sha256(repr((arguments, codegen.magic_tuple())).encode()).hexdigest()[:16]
+        self._cache_file = caching.IndexDataCacheFile(
+            self.cache_path, f"{self._impl.filename_base}.{key}", self._sources
+        )
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        self._use_files_of(sig, target_context.codegen())
+        return super().load_overload(sig, target_context)
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        self._use_files_of(sig, data.codegen)
+        with suppress(OSError):  # A full disk costs a recompile, not the fit.
+            super().save_overload(sig, data)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile, on first use, a function that Python calls. It releases the GIL."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # No folder is writable: run uncached.
+        dispatcher._cache = _KernelCache(function)
+    return dispatcher
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call. It is inlined into them."""
+    return numba.njit(**_INNER_OPTIONS)(function)
+
+
+def generic(declaration: Callable[..., Any]) -> Any:
+    """Declare a kernel function whose body is chosen by the named tuple that it is given first.
+
+    Bodies are added with `@declaration.register(SomeTuple)`; the declaration's own body serves
+    the other tuples. The choice is made at compile time, so it costs nothing and, unlike a
+    function passed as an argument, can be cached.
+    """
+    bodies: dict[type, Callable[..., Any]] = {}
+
+    @functools.wraps(declaration)
+    def choose(owner: Any, *_: Any) -> Callable[..., Any]:
+        return bodies.get(owner.instance_class, declaration)
+
+    def register(*owners: type) -> Callable[[Callable[..., Any]], None]:
+        return lambda body: bodies.update(dict.fromkeys(owners, body))
+
+    options = {name: _INNER_OPTIONS[name] for name in ("error_model", "_nrt", "forceinline")}
+    overload(declaration, jit_options=options, strict=False)(choose)
+    declaration.register = register  # type: ignore[attr-defined]
+    return declaration
+
+
+def frozen(values: ArrayLike, dtype: DTypeLike = None) -> NDArray[Any]:
+    """Return `values` contiguous and read-only, copying only if needed.
+
+    Numba compiles once for each layout and writability, so kernel inputs all take this form.
+    """
+    view = np.ascontiguousarray(values, dtype).view()
+    view.flags.writeable = False
+    return view
