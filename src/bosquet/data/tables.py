@@ -1,0 +1,148 @@
+"""Arrays and frames behind one small interface: names, a block of numbers, one column."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
+
+from bosquet.data.columns import Cells, read_series
+
+
+class Table:
+    """A table of some library, with at least one row and one column.
+
+    `names` is None where columns have only positions. `number_sizes` gives, for each column that
+    `numbers` can fetch in bulk, the bytes of the float that holds it exactly, and 0 for others.
+    """
+
+    def __init__(
+        self, native: Any, names: list[str] | None, number_sizes: list[int], n_rows: int
+    ) -> None:
+        self.native = native
+        self.names = names
+        self.number_sizes = number_sizes
+        self.n_rows = n_rows
+        self.n_columns = len(number_sizes)
+        if not self.n_rows or not self.n_columns:
+            what = "feature" if self.n_rows else "sample"
+            raise ValueError(
+                f"X has 0 {what}(s) (shape=({n_rows}, {self.n_columns})) "
+                "while a minimum of 1 is required."
+            )
+
+    def numbers(self, positions: list[int], dtype: type) -> np.ndarray:
+        """Several columns of numbers at once, which is far quicker on a wide table."""
+        return self.native[:, positions]
+
+    def series(self, position: int) -> Any:
+        """One column, in a form that `read_series` takes."""
+        return self.native[:, position]
+
+    def read(self, position: int, name: str, as_category: bool = False) -> Cells:
+        """The content of one column."""
+        return read_series(self.series(position), name, as_category)
+
+
+class _PandasTable(Table):
+    def __init__(self, frame: Any) -> None:
+        labels = frame.columns.tolist()
+        # The labels 0, 1, 2... are what pandas gives to columns that have no names.
+        names = None if labels == list(range(len(labels))) else _distinct(map(str, labels))
+        sizes = [_number_size(dtype) for dtype in frame.dtypes.tolist()]
+        super().__init__(frame, names, sizes, len(frame))
+        self.labels = labels
+
+    def numbers(self, positions: list[int], dtype: type) -> np.ndarray:
+        whole = positions == list(range(self.n_columns))
+        return (self.native if whole else self.native.take(positions, axis=1)).to_numpy(dtype)
+
+    def series(self, position: int) -> Any:
+        return self.native[self.labels[position]]
+
+
+class _NarwhalsTable(Table):
+    def __init__(self, frame: nw.DataFrame[Any]) -> None:
+        self.labels = _distinct(frame.columns)
+        sizes = [_NARWHALS_SIZES.get(type(dtype), 0) for dtype in frame.schema.dtypes()]
+        super().__init__(frame, self.labels, sizes, len(frame))
+
+    def numbers(self, positions: list[int], dtype: type) -> np.ndarray:
+        whole = positions == list(range(self.n_columns))
+        return (self.native if whole else self.native[:, positions]).to_numpy()
+
+    def series(self, position: int) -> Any:
+        return self.native.get_column(self.labels[position])
+
+
+_NARWHALS_SIZES: dict[type, int] = {
+    **dict.fromkeys([nw.Float32, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16], 4),
+    **dict.fromkeys([nw.Float64, nw.Int32, nw.Int64, nw.UInt32, nw.UInt64], 8),
+}
+
+
+def _number_size(dtype: Any) -> int:
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "fiu":
+        return 0
+    return 4 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else 8
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    names = list(names)
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise ValueError(f"The table has duplicate columns: {quote_names(repeated)}.")
+    return names
+
+
+def quote_names(names: Sequence[str], most: int = 10) -> str:
+    """Column names for a message."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + rest
+
+
+def open_frame(X: Any) -> Table | None:
+    """The table behind a pandas, Polars or Arrow frame, or None for anything else."""
+    if is_pandas_dataframe(X):
+        return _PandasTable(X)
+    if hasattr(X, "column_names"):  # Arrow allows duplicates, which Narwhals does not name well.
+        _distinct(X.column_names)
+        if type(X).__name__ == "RecordBatch":
+            return _NarwhalsTable(nw.from_arrow(X, backend="pyarrow"))
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("A lazy frame has no rows yet: collect it first.")
+    return _NarwhalsTable(frame) if isinstance(frame, nw.DataFrame) else None
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array in which text has not swallowed the numbers beside it, and masks are gaps."""
+    if isinstance(values, np.ma.MaskedArray):
+        gap = np.nan if values.dtype.kind in "fiu" else None
+        return np.where(np.ma.getmaskarray(values), gap, values.data)  # type: ignore[arg-type]
+    array = np.asarray(values)
+    if isinstance(values, list | tuple) and array.dtype.kind in "US":
+        return np.array(values, dtype=object)
+    return array
+
+
+def open_table(X: Any) -> Table:
+    """The table behind a frame, an array or a list of rows."""
+    if not isinstance(X, np.ndarray | list) and (frame := open_frame(X)):
+        return frame
+    array = as_array(X)
+    if array.dtype.names and array.ndim == 1:
+        import pandas as pd
+
+        return _PandasTable(pd.DataFrame(array))
+    if array.ndim != 2 or array.dtype.kind == "c":
+        from sklearn.utils import check_array
+
+        # Raises, in the words that scikit-learn's users know, for sparse, complex and 1-D input.
+        check_array(array if array.ndim else X, dtype=None, ensure_all_finite=False, input_name="X")
+        raise ValueError(f"X must be a table with rows and columns, not a {type(X).__name__}.")
+    return Table(array, None, [_number_size(array.dtype)] * array.shape[1], len(array))
