@@ -234,6 +234,7 @@ def _read_narwhals(series: nw.Series[Any], name: str, as_category: bool) -> Cell
     if dtype.is_nested():
         raise TypeError(f"Column {name!r} has the nested type {dtype}: flatten it or drop it.")
     if dtype == nw.String and len(series) > _FEW_ROWS and series.null_count() < len(series):
+        series = series.cast(nw.String)  # Arrow cannot filter its string views.
         levels = series.drop_nulls().unique().to_list()
         codes = series.replace_strict(levels, range(len(levels)), default=-1, return_dtype=nw.Int32)
         return Cells("category", codes.to_numpy(), levels)
