@@ -1,0 +1,91 @@
+"""Reading what users pass to a distribution, with errors that say what to pass instead."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+def refuse_missing(name: str, n_missing: int, n_values: int) -> None:
+    if n_missing:
+        raise ValueError(f"{name} has missing values ({n_missing:,} of {n_values:,}).")
+
+
+def numbers(values: ArrayLike, name: str) -> Floats:
+    """Read a scalar, list, array or series as floats, none of them missing."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmMSU":  # NumPy would turn all these into floats without a word.
+            raise TypeError(f"its type is {array.dtype}")
+        array = array.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold only numbers, none missing: {error}.") from None
+    refuse_missing(name, int(np.count_nonzero(np.isnan(array))), array.size)
+    return array
+
+
+def unit_levels(values: ArrayLike, name: str) -> Floats:
+    """Read probabilities, such as the levels of quantiles."""
+    levels = numbers(values, name)
+    outside = levels[(levels < 0) | (levels > 1)]
+    if outside.size:
+        raise ValueError(f"{name} must lie between 0 and 1 (0.9 for 90%), not {outside[0]:g}.")
+    return levels
+
+
+def one_level(value: float, name: str) -> float:
+    level = unit_levels(value, name)
+    if level.ndim:
+        raise ValueError(f"{name} must be one number between 0 and 1.")
+    return float(level)
+
+
+def flat(values: NDArray[Any], name: str) -> NDArray[Any]:
+    """Return a scalar, a sequence or a table of one column as a 1-D array."""
+    if values.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must be a single column, but its shape is {values.shape}.")
+    return values.reshape(-1)
+
+
+def per_row(values: NDArray[Any], n_rows: int, name: str, hint: str = "") -> NDArray[Any]:
+    """Return one value for each row as shape (n, 1), or a scalar for all rows as (1, 1)."""
+    column = flat(values, name)
+    if values.ndim and len(column) != n_rows:
+        raise ValueError(
+            f"{name} must be one value, or one for each row: "
+            f"its length is {len(column):,} and the number of rows is {n_rows:,}. {hint}".strip()
+        )
+    return column[:, None]
+
+
+def uniform_draws(random_state: Seed, n_rows: int, n_draws: int) -> Floats:
+    """Draw from [0, 1), row after row."""
+    if not isinstance(n_draws, Integral) or n_draws < 0:
+        raise ValueError(f"The number of draws must be a whole number, 0 or more, not {n_draws!r}.")
+    if isinstance(random_state, np.random.RandomState):
+        return random_state.random((n_rows, n_draws))
+    return np.random.default_rng(random_state).random((n_rows, n_draws))
+
+
+def selected_rows(key: Any, n_rows: int) -> slice | NDArray[Any]:
+    """Read an index into the rows, in a form that keeps the row axis."""
+    if isinstance(key, slice):
+        return key
+    rows = np.asarray(key)
+    if rows.shape == (0,) and rows.dtype != bool:
+        return slice(0)
+    if isinstance(key, tuple) or (rows.dtype.kind, rows.ndim) not in _INDEX_FORMS:
+        raise IndexError("Select rows by a position, a slice, a list of positions or a mask.")
+    if rows.ndim:
+        return rows
+    if not -n_rows <= int(rows) < n_rows:
+        raise IndexError(f"Row {key} is out of range: the number of rows is {n_rows:,}.")
+    position = int(rows) % n_rows
+    return slice(position, position + 1)
+
+
+_INDEX_FORMS = {("i", 0), ("u", 0), ("i", 1), ("u", 1), ("b", 1)}

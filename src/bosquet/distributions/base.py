@@ -1,0 +1,174 @@
+"""The calls that every prediction answers, whatever the kind of outcome."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.distributions.arguments import Floats, Seed, selected_rows
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+ROWS_SHOWN = 5  # In a repr and in a plot.
+
+
+class Distribution(ABC):
+    """The predicted distributions of one outcome, one for each row.
+
+    Results are NumPy arrays with the rows first. An argument `y` is one value for all rows, or
+    one for each row, matched by position. Indexing selects rows and gives a `Distribution`.
+    """
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _select(self, rows: slice | NDArray[Any]) -> Self: ...
+
+    def __getitem__(self, key: int | slice | ArrayLike) -> Self:
+        return self._select(selected_rows(key, len(self)))
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        # Each row is again a sequence of one row, which NumPy would unpack without end.
+        raise TypeError("A Distribution is not an array: ask for its mean(), mode() or sample().")
+
+    @abstractmethod
+    def pdf(self, y: ArrayLike) -> Floats:
+        """The density at `y`. At an atom, an integer or a label it is the probability itself."""
+
+    @abstractmethod
+    def logpdf(self, y: ArrayLike) -> Floats:
+        """The logarithm of `pdf`, except that a density of 0 gives a very low, finite number.
+
+        It is −inf only outside a declared support, or from a model fitted with `smoothing=0`.
+        """
+
+    @abstractmethod
+    def pmf(self, y: ArrayLike) -> Floats:
+        """P(Y = y). For a continuous outcome it is 0 everywhere but at atoms."""
+
+    @abstractmethod
+    def mode(self) -> NDArray[Any]:
+        """The likeliest value: for a number, the middle of the densest stretch.
+
+        The heaviest atom is the mode instead if it is at least a tenth as probable as all the
+        values that are not atoms. Lighter ones are passed over, as most rows give each a trace.
+        """
+
+    @abstractmethod
+    def entropy(self) -> Floats:
+        """The expected value of −`logpdf`, in nats."""
+
+    @abstractmethod
+    def sample(self, m: int = 1, random_state: Seed = None) -> NDArray[Any]:
+        """Draw `m` independent values for each row: shape (n, m)."""
+
+    @abstractmethod
+    def expect(self, f: Callable[[Any], Any]) -> Floats:
+        """The expected value of `f(Y)`. `f` is given a 1-D array of values of the outcome."""
+
+    @abstractmethod
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the first few rows on `ax`, or on a new figure, and return the axes."""
+
+    def best_action(self, cost: Callable[[Any, Any], Any], actions: Iterable[Any]) -> NDArray[Any]:
+        """For each row, the first of `actions` with the least expected `cost(action, y)`."""
+        options = _as_array(actions)
+        best, least = np.zeros(len(self), np.intp), np.full(len(self), np.inf)
+        for index, action in enumerate(options):
+            expected = self.expect(partial(cost, action))
+            if np.isnan(expected).any():
+                raise ValueError(f"The expected cost of action {action} is not a number.")
+            best[expected < least] = index
+            np.minimum(least, expected, out=least)
+        return options[best]
+
+    # The rest needs outcomes that are numbers.
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        """P(Y ≤ y), for any real `y`."""
+        self._needs_numbers("cdf")
+
+    def sf(self, y: ArrayLike) -> Floats:
+        """P(Y > y), accurate far into the tail."""
+        self._needs_numbers("sf")
+
+    def ppf(self, level: ArrayLike) -> NDArray[Any]:
+        """The quantile at one level, or at one level for each row: shape (n,)."""
+        self._needs_numbers("ppf")
+
+    def quantile(self, levels: ArrayLike) -> NDArray[Any]:
+        """Every row's quantiles at k levels, in the order asked: shape (n, k)."""
+        self._needs_numbers("quantile")
+
+    def median(self) -> NDArray[Any]:
+        """The quantile at 0.5."""
+        self._needs_numbers("median")
+
+    def interval(self, coverage: float = 0.9) -> NDArray[Any]:
+        """The central interval, ends included, that holds at least `coverage`: shape (n, 2)."""
+        self._needs_numbers("interval")
+
+    def highest_density_set(self, coverage: float = 0.9) -> list[NDArray[Any]]:
+        """The shortest set that holds `coverage`: for each row, an array of (low, high) pieces.
+
+        Atoms are taken first, and one that stands alone is the piece (v, v).
+        """
+        self._needs_numbers("highest_density_set")
+
+    def pdf_grid(self, values: ArrayLike) -> Floats:
+        """Every row's `pdf` at k values: shape (n, k)."""
+        self._needs_numbers("pdf_grid")
+
+    def cdf_grid(self, values: ArrayLike) -> Floats:
+        """Every row's `cdf` at k values: shape (n, k)."""
+        self._needs_numbers("cdf_grid")
+
+    def mean(self) -> Floats:
+        """The expected value."""
+        self._needs_numbers("mean")
+
+    def var(self) -> Floats:
+        """The variance."""
+        self._needs_numbers("var")
+
+    def std(self) -> Floats:
+        """The standard deviation."""
+        self._needs_numbers("std")
+
+    def crps(self, y: ArrayLike) -> Floats:
+        """The exact continuous ranked probability score, in the units of `y`. Lower is better."""
+        self._needs_numbers("crps")
+
+    def pit(self, y: ArrayLike, random_state: Seed = None) -> Floats:
+        """`cdf(y)`, drawn at random within any jump. It is uniform if the model is calibrated."""
+        self._needs_numbers("pit")
+
+    def _describe(self, kind: str, first_rows: list[str]) -> str:
+        rows = "1 row" if len(self) == 1 else f"{len(self):,} rows"
+        lines = [f"  {row}: {summary}" for row, summary in enumerate(first_rows)]
+        more = ["  ..."] if len(self) > len(lines) else []
+        return "\n".join([f"Distribution of {kind} outcome, {rows}", *lines, *more])
+
+    def _needs_numbers(self, call: str) -> NoReturn:
+        raise TypeError(
+            f"{call}() needs a numeric outcome, and this one is categorical. "
+            "Use probabilities, pmf(), logpdf() or mode() instead."
+        )
+
+
+def _as_array(actions: Iterable[Any]) -> NDArray[Any]:
+    """Hold the actions in a 1-D array, without turning numbers into text or tuples into rows."""
+    options = [] if isinstance(actions, str) or not np.iterable(actions) else list(actions)
+    if not options:
+        raise ValueError("actions must be a list of at least one action.")
+    if all(map(np.isscalar, options)) and len({isinstance(each, str) for each in options}) == 1:
+        return np.array(options)
+    return np.fromiter(options, object)

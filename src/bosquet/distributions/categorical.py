@@ -1,0 +1,121 @@
+"""Distributions over a set of labels."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.data.outcomes import Integer
+from bosquet.distributions import arguments, expectation
+from bosquet.distributions.arguments import Floats, Seed
+from bosquet.distributions.base import ROWS_SHOWN, Distribution
+from bosquet.distributions.floor import LOG_FLOOR
+from bosquet.distributions.numeric import NumericDistribution
+from bosquet.engine.jit import frozen
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_UNSEEN = -1
+_MISSING = -2
+_LEVELS_IN_REPR = 3
+
+
+class CategoricalDistribution(Distribution):
+    """Distributions of an outcome that is a label.
+
+    Parameters
+    ----------
+    levels : array of shape (k,)
+        The labels.
+    probabilities : array of shape (n, k)
+        Each label's probability. A row sums to 1.
+    floored : bool
+        Whether `logpdf` gives log(1e-9), rather than −inf, to a label of no probability.
+    """
+
+    def __init__(self, levels: ArrayLike, probabilities: ArrayLike, floored: bool = False) -> None:
+        self.levels = frozen(levels)
+        self.probabilities = frozen(probabilities, np.float64)
+        self.floored = floored
+        if self.levels.ndim != 1 or self.probabilities.shape[1:] != self.levels.shape:
+            raise ValueError(
+                "levels must have shape (k,) and probabilities (n, k), "
+                f"not {self.levels.shape} and {self.probabilities.shape}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.probabilities)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.levels, self.probabilities, self.floored)
+
+    def __repr__(self) -> str:
+        lines = []
+        for row in self.probabilities[:ROWS_SHOWN]:
+            likeliest = np.argsort(-row, kind="stable")[:_LEVELS_IN_REPR]
+            lines.append(", ".join(f"{self.levels[code]} {row[code]:.1%}" for code in likeliest))
+        return self._describe("a categorical", lines)
+
+    def pmf(self, y: ArrayLike) -> Floats:
+        codes = self._codes(y)
+        return np.where(codes == _UNSEEN, 0, self.probabilities[np.arange(len(self)), codes])
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        return self.pmf(y)
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        chances = self.pmf(y)
+        out = np.full(len(self), LOG_FLOOR if self.floored else -np.inf)
+        return np.log(chances, out=out, where=chances > 0)
+
+    def mode(self) -> NDArray[Any]:
+        return self.levels[self.probabilities.argmax(axis=1)]
+
+    def entropy(self) -> Floats:
+        return self._positions().entropy()
+
+    def sample(self, m: int = 1, random_state: Seed = None) -> NDArray[Any]:
+        return self.levels[self._positions().sample(m, random_state)]
+
+    def expect(self, f: Callable[[Any], Any]) -> Floats:
+        values = expectation.evaluate(f, self.levels)
+        return expectation.weighted_sums(self.probabilities, values[None])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        from bosquet.distributions.plotting import plot_categorical
+
+        return plot_categorical(self.levels, self.probabilities, ax)
+
+    def _select(self, rows: slice | NDArray[Any]) -> Self:
+        return type(self)(self.levels, self.probabilities[rows], self.floored)
+
+    def _positions(self) -> NumericDistribution:
+        """The distribution of a label's position among the levels."""
+        edges = np.arange(len(self.levels) + 1) - 0.5
+        return NumericDistribution(edges[None], self.probabilities, Integer())
+
+    def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
+        """Each label's position among the levels."""
+        # Left to itself NumPy would turn the list ["a", nan] into text.
+        labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
+        labels = arguments.per_row(labels, len(self), "y")[:, 0]
+        if labels.dtype == object:
+            codes = self._look_up(labels)
+        else:
+            distinct, inverse = np.unique(labels, return_inverse=True)
+            codes = self._look_up(distinct)[inverse]
+        arguments.refuse_missing("y", int(np.count_nonzero(codes == _MISSING)), len(codes))
+        return codes
+
+    def _look_up(self, labels: NDArray[Any]) -> NDArray[np.intp]:
+        known = {level: code for code, level in enumerate(self.levels)}
+        codes = (known[label] if label in known else _code_of_other(label) for label in labels)
+        return np.fromiter(codes, np.intp, len(labels))
+
+
+def _code_of_other(label: Any) -> int:
+    # NaN and NaT differ from themselves, and pandas' NA declines to say.
+    same = label == label
+    return _UNSEEN if label is not None and (same is True or same is np.True_) else _MISSING

@@ -1,0 +1,28 @@
+"""The log density of a value to which a model gives no probability."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bosquet.distributions.arguments import Floats
+
+LOG_FLOOR = math.log(1e-9)
+
+
+@dataclass(frozen=True)
+class Floor:
+    """A billionth of a Cauchy density, so that one odd row cannot make a score infinite."""
+
+    center: float
+    scale: float
+
+    def __post_init__(self) -> None:
+        if not (math.isfinite(self.center) and 0 < self.scale < math.inf):
+            raise ValueError(f"A floor needs a finite center and a positive scale, not {self}.")
+
+    def logpdf(self, y: Floats) -> Floats:
+        # Nothing is squared and the terms are quartered, so no finite y overflows.
+        quarter_distance = np.hypot(self.scale / 4, y / 4 - self.center / 4)
+        log_distance = np.log(quarter_distance) + math.log(4)
+        return LOG_FLOOR + math.log(self.scale / math.pi) - 2 * log_distance

@@ -1,0 +1,203 @@
+"""Piecewise uniform distributions of a continuous or integer outcome."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.data.outcomes import Continuous, Integer
+from bosquet.distributions import arguments, cumulative, integrals, peaks
+from bosquet.distributions.arguments import Floats, Seed
+from bosquet.distributions.base import ROWS_SHOWN, Distribution
+from bosquet.distributions.density import densities
+from bosquet.distributions.expectation import expected_values
+from bosquet.distributions.floor import Floor
+from bosquet.engine.jit import frozen
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_GRID_HINT = "pdf_grid() and cdf_grid() evaluate every row at several values."
+_QUANTILE_HINT = "quantile() gives every row's quantiles at several levels."
+
+
+class NumericDistribution(Distribution):
+    """Distributions that spread each cell's mass evenly between its edges.
+
+    Parameters
+    ----------
+    edges : array of shape (1, m + 1), shared by all rows, or (n, m + 1)
+        Finite and never falling. For a continuous outcome a cell of no width is an atom. For an
+        integer outcome the edges lie halfway between integers.
+    mass : array of shape (n, m)
+        Each cell's probability. A row sums to 1.
+    support : Continuous or Integer
+        The kind of outcome and its bounds. Unless it was inferred, `logpdf` is −inf outside it.
+    floor : Floor or None
+        What `logpdf` gives where the cells have no mass. With None it gives −inf.
+    """
+
+    def __init__(
+        self,
+        edges: ArrayLike,
+        mass: ArrayLike,
+        support: Continuous | Integer,
+        floor: Floor | None = None,
+    ) -> None:
+        self.edges = frozen(edges, np.float64)
+        self.mass = frozen(mass, np.float64)
+        self.support = support
+        self.floor = floor
+        n_rows, n_cells = self.mass.shape if self.mass.ndim == 2 else (0, 0)
+        if not n_cells or self.edges.shape not in ((1, n_cells + 1), (n_rows, n_cells + 1)):
+            raise ValueError(
+                "mass must have shape (n, m) and edges (1, m + 1) or (n, m + 1), "
+                f"not {self.mass.shape} and {self.edges.shape}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.mass)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickled arrays are writable, and would have every kernel compiled a second time.
+        return type(self), (self.edges, self.mass, self.support, self.floor)
+
+    def __repr__(self) -> str:
+        shown = self[:ROWS_SHOWN]
+        lines = [
+            f"median {median:.6g}, 90% from {low:.6g} to {high:.6g}"
+            for low, median, high in shown.quantile([0.05, 0.5, 0.95])
+        ]
+        return self._describe("an integer" if self._whole else "a continuous", lines)
+
+    def pdf(self, y: ArrayLike) -> Floats:
+        return densities(*self._cells, self._outcomes(y))[:, 0]
+
+    def logpdf(self, y: ArrayLike) -> Floats:
+        values = self._outcomes(y)
+        with np.errstate(divide="ignore"):
+            out = np.log(densities(*self._cells, values)[:, 0])
+        empty = np.flatnonzero(out == -np.inf)
+        if self.floor is not None and empty.size:
+            odd = np.broadcast_to(values[:, 0], out.shape)[empty]
+            out[empty] = np.where(self._ruled_out(odd), -np.inf, self.floor.logpdf(odd))
+        return out
+
+    def pmf(self, y: ArrayLike) -> Floats:
+        return densities(*self._cells, self._outcomes(y), atoms_only=not self._whole)[:, 0]
+
+    def pdf_grid(self, values: ArrayLike) -> Floats:
+        return densities(*self._cells, _grid(arguments.numbers(values, "values"), "values"))
+
+    def cdf(self, y: ArrayLike) -> Floats:
+        return cumulative.cdf(*self._cells, self._outcomes(y))[:, 0]
+
+    def cdf_grid(self, values: ArrayLike) -> Floats:
+        return cumulative.cdf(*self._cells, _grid(arguments.numbers(values, "values"), "values"))
+
+    def sf(self, y: ArrayLike) -> Floats:
+        return self._fill(cumulative.fill_sf, self._whole, self._outcomes(y))
+
+    def pit(self, y: ArrayLike, random_state: Seed = None) -> Floats:
+        draws = arguments.uniform_draws(random_state, len(self), 1)[:, 0]
+        return np.maximum(self.cdf(y) - draws * self.pmf(y), 0)
+
+    def ppf(self, level: ArrayLike) -> NDArray[Any]:
+        levels = arguments.unit_levels(level, "level")
+        return self._quantiles(arguments.per_row(levels, len(self), "level", _QUANTILE_HINT))[:, 0]
+
+    def quantile(self, levels: ArrayLike) -> NDArray[Any]:
+        return self._quantiles(_grid(arguments.unit_levels(levels, "levels"), "levels"))
+
+    def median(self) -> NDArray[Any]:
+        return self.ppf(0.5)
+
+    def interval(self, coverage: float = 0.9) -> NDArray[Any]:
+        # Rounded so that a coverage of 0.9 asks for 0.05, not for 0.04999999999999999.
+        tail = (1 - arguments.one_level(coverage, "coverage")) / 2
+        return self.quantile([round(tail, 15), round(1 - tail, 15)])
+
+    def sample(self, m: int = 1, random_state: Seed = None) -> NDArray[Any]:
+        return self._quantiles(arguments.uniform_draws(random_state, len(self), m))
+
+    def mean(self) -> Floats:
+        return self._fill(integrals.fill_mean)
+
+    def var(self) -> Floats:
+        return self._fill(integrals.fill_variance, self._whole)
+
+    def std(self) -> Floats:
+        return np.sqrt(self.var())
+
+    def entropy(self) -> Floats:
+        return self._fill(integrals.fill_entropy)
+
+    def crps(self, y: ArrayLike) -> Floats:
+        values = self._outcomes(y)
+        scores = self._fill(integrals.fill_crps, self._whole, values)
+        if self._whole:
+            # Between two integers the score is a line of slope 2 cdf − 1.
+            fraction = np.mod(np.nan_to_num(values[:, 0]), 1)
+            if fraction.any():
+                scores += fraction * (2 * self.cdf(y) - 1)
+        return scores
+
+    def expect(self, f: Callable[[Any], Any]) -> Floats:
+        return expected_values(f, *self._cells)
+
+    def mode(self) -> NDArray[Any]:
+        return self._typed(peaks.modes(*self._cells))
+
+    def highest_density_set(self, coverage: float = 0.9) -> list[NDArray[Any]]:
+        sets = peaks.highest_density_sets(*self._cells, arguments.one_level(coverage, "coverage"))
+        return [self._typed(pieces) for pieces in sets]
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        from bosquet.distributions.plotting import plot_numeric
+
+        return plot_numeric(self, ax)
+
+    @property
+    def _whole(self) -> bool:
+        return isinstance(self.support, Integer)
+
+    @property
+    def _cells(self) -> tuple[Floats, Floats, bool]:
+        return self.edges, self.mass, self._whole
+
+    def _select(self, rows: slice | NDArray[Any]) -> Self:
+        edges = self.edges if len(self.edges) == 1 else self.edges[rows]
+        return type(self)(edges, self.mass[rows], self.support, self.floor)
+
+    def _outcomes(self, y: ArrayLike) -> Floats:
+        return frozen(arguments.per_row(arguments.numbers(y, "y"), len(self), "y", _GRID_HINT))
+
+    def _fill(self, fill: Callable[..., None], *inputs: Any) -> Floats:
+        """Run a kernel that writes one number for each row."""
+        out = np.empty(len(self))
+        fill(self.edges, self.mass, *inputs, out)
+        return out
+
+    def _quantiles(self, levels: Floats) -> NDArray[Any]:
+        return self._typed(cumulative.quantiles(*self._cells, levels))
+
+    def _typed(self, values: Floats) -> NDArray[Any]:
+        """Give an integer outcome's values as int64, unless one is too large for it."""
+        if self._whole and max(values.max(initial=0), -values.min(initial=0)) < 2.0**63:
+            return values.astype(np.int64)
+        return values
+
+    def _ruled_out(self, values: Floats) -> NDArray[np.bool_]:
+        """Which values the user has declared impossible."""
+        support = self.support
+        if support.inferred:
+            return np.zeros(len(values), bool)
+        lower = -np.inf if support.lower is None else support.lower
+        upper = np.inf if support.upper is None else support.upper
+        return (values < lower) | (values > upper) | (self._whole & (values != np.floor(values)))
+
+
+def _grid(values: Floats, name: str) -> Floats:
+    """Shape k values that all rows share as (1, k)."""
+    return arguments.flat(values, name)[None]
