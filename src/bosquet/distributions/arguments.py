@@ -6,25 +6,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bosquet.data.tables import as_array
+
 Floats = NDArray[np.float64]
 Seed = int | np.random.Generator | np.random.RandomState | None
 
+# The kinds and dimensions of array that select rows: a position, positions, a mask.
+_INDEX_FORMS = {("i", 0), ("u", 0), ("i", 1), ("u", 1), ("b", 1)}
 
-def refuse_missing(name: str, n_missing: int, n_values: int) -> None:
-    if n_missing:
-        raise ValueError(f"{name} has missing values ({n_missing:,} of {n_values:,}).")
+
+def refuse_missing(name: str, missing: NDArray[np.bool_]) -> None:
+    if count := np.count_nonzero(missing):
+        raise ValueError(f"{name} has missing (NaN) values: {count:,} of {missing.size:,}.")
 
 
 def numbers(values: ArrayLike, name: str) -> Floats:
     """Read a scalar, list, array or series as floats, none of them missing."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
         if array.dtype.kind in "cmMSU":  # NumPy would turn all these into floats without a word.
             raise TypeError(f"its type is {array.dtype}")
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold only numbers, none missing: {error}.") from None
-    refuse_missing(name, int(np.count_nonzero(np.isnan(array))), array.size)
+    refuse_missing(name, np.isnan(array))
     return array
 
 
@@ -86,6 +91,3 @@ def selected_rows(key: Any, n_rows: int) -> slice | NDArray[Any]:
         raise IndexError(f"Row {key} is out of range: the number of rows is {n_rows:,}.")
     position = int(rows) % n_rows
     return slice(position, position + 1)
-
-
-_INDEX_FORMS = {("i", 0), ("u", 0), ("i", 1), ("u", 1), ("b", 1)}

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from bosquet.data.columns import read_series
 from bosquet.data.outcomes import Integer
+from bosquet.data.tables import as_array
 from bosquet.distributions import arguments, expectation
 from bosquet.distributions.arguments import Floats, Seed
 from bosquet.distributions.base import ROWS_SHOWN, Distribution
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _UNSEEN = -1
-_MISSING = -2
 _LEVELS_IN_REPR = 3
 
 
@@ -98,24 +99,10 @@ class CategoricalDistribution(Distribution):
 
     def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
         """Each label's position among the levels."""
-        # Left to itself NumPy would turn the list ["a", nan] into text.
-        labels = np.asarray(y, object if isinstance(y, list | tuple) else None)
-        labels = arguments.per_row(labels, len(self), "y")[:, 0]
-        if labels.dtype == object:
-            codes = self._look_up(labels)
-        else:
-            distinct, inverse = np.unique(labels, return_inverse=True)
-            codes = self._look_up(distinct)[inverse]
-        arguments.refuse_missing("y", int(np.count_nonzero(codes == _MISSING)), len(codes))
-        return codes
-
-    def _look_up(self, labels: NDArray[Any]) -> NDArray[np.intp]:
-        known = {level: code for code, level in enumerate(self.levels)}
-        codes = (known[label] if label in known else _code_of_other(label) for label in labels)
-        return np.fromiter(codes, np.intp, len(labels))
-
-
-def _code_of_other(label: Any) -> int:
-    # NaN and NaT differ from themselves, and pandas' NA declines to say.
-    same = label == label
-    return _UNSEEN if label is not None and (same is True or same is np.True_) else _MISSING
+        labels = arguments.per_row(as_array(y), len(self), "y")[:, 0]
+        # Read as in fitting, so that a label is spelt the same way in both.
+        cells = read_series(labels, "y", as_category=True)
+        arguments.refuse_missing("y", ~cells.present())
+        known = {level: code for code, level in enumerate(self.levels.tolist())}
+        codes = np.array([known.get(level, _UNSEEN) for level in cells.levels], np.intp)
+        return codes[cells.values]

@@ -74,8 +74,8 @@ def _surprise(share: float, width: float) -> float:
 def _area_of_square(start: float, slope: float, length: float, step: float) -> float:
     """Integrate the square of a line that rises from `start`, or of a staircase along it.
 
-    A staircase has treads of length 1, and `step` is the slope when each tread lies at the
-    line's height at its far end, minus the slope at its near end, and 0 for the line itself.
+    `step` is 0 for the line itself. For a staircase, whose treads have length 1, it is `slope`
+    if each tread is as high as the line at its far end, and `-slope` if at its near end.
     """
     rise = slope * length
     middle = start + (rise + step) / 2

@@ -73,6 +73,7 @@ def _draw_atoms(ax: Axes, values: Floats, chances: Floats, colour: Any) -> None:
                 xytext=(6, 3),
                 textcoords="offset points",
                 color=colour,
+                bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1},
             )
 
 
