@@ -54,6 +54,10 @@ def test_a_partly_taken_cell_adjoins_its_neighbour():
     assert_allclose(d.highest_density_set(0.75), [[[0.5, 2]], [[1, 2.5]]])
 
 
+def test_a_partly_taken_cell_adjoins_an_atom():
+    assert_allclose(continuous([0, 0, 8], [0.6, 0.4]).highest_density_set(0.9), [[[0, 6]]])
+
+
 def test_atoms_come_first_and_the_heaviest_of_them():
     d = continuous([0, 0, 1, 2, 5, 5, 5], [0.3, 0, 0.3, 0, 0.2, 0.2])
     assert d.highest_density_set(0.35)[0].tolist() == [[5, 5]]

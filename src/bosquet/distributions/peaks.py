@@ -99,13 +99,12 @@ def _trim_last(plateaus: Plateaus, taken: NDArray[np.bool_], wanted: Floats, who
     What stays adjoins a neighbour that was taken, so as to add no piece, or else is centred.
     """
     low, high, mass = plateaus
-    stretch = taken & (high > low)
-    rows, slots = last = np.nonzero(stretch & (wanted < mass - _ROUNDING))
+    rows, slots = last = np.nonzero(taken & (high > low) & (wanted < mass - _ROUNDING))
     width = high[last] - low[last]
     spare = width * (1 - (wanted[last] - (_ROUNDING if whole else 0)) / mass[last])
     spare, half = (np.floor(spare), spare // 2) if whole else (spare, spare / 2)
-    joins_left = (stretch[rows] & (high[rows] == low[last][:, None])).any(axis=1)
-    joins_right = (stretch[rows] & (low[rows] == high[last][:, None])).any(axis=1)
+    joins_left = (taken[rows] & (high[rows] == low[last][:, None])).any(axis=1)
+    joins_right = (taken[rows] & (low[rows] == high[last][:, None])).any(axis=1)
     from_left = np.where(joins_left, 0, np.where(joins_right, spare, half))
     low[rows, slots] += from_left
     high[rows, slots] = np.maximum(high[last] - (spare - from_left), low[last])
