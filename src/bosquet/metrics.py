@@ -1,0 +1,94 @@
+"""Scores for predicted distributions, intervals and quantiles."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bosquet.data.targets import read_weights
+from bosquet.distributions import Distribution, arguments
+from bosquet.distributions.arguments import Floats
+from bosquet.models.wrapped import predict_distribution
+
+__all__ = ["coverage", "crps_scorer", "log_density_scorer", "pinball_loss"]
+
+
+def crps_scorer(
+    estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """Minus the mean CRPS, so that greater is better. Pass it to scikit-learn as `scoring=`."""
+    return -_average(predict_distribution(estimator, X).crps(y), sample_weight)
+
+
+def log_density_scorer(
+    estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
+) -> float:
+    """The mean log density; greater is better. Pass it to scikit-learn as `scoring=`."""
+    return _average(predict_distribution(estimator, X).logpdf(y), sample_weight)
+
+
+def coverage(
+    y: ArrayLike,
+    intervals: ArrayLike | Distribution,
+    sample_weight: ArrayLike | None = None,
+    *,
+    level: float | None = None,
+) -> float:
+    """The share of `y` that lies in its interval, ends included.
+
+    `intervals` has shape (n, 2). Given a `Distribution` instead, its central intervals are used,
+    at `level` (0.9 unless given).
+    """
+    if np.isscalar(sample_weight):  # Taken as a weight, it would be ignored without a word.
+        raise ValueError(
+            f"The third argument is sample_weight. Did you mean level={sample_weight!r}?"
+        )
+    if isinstance(intervals, Distribution):
+        intervals = intervals.interval(0.9 if level is None else level)
+    elif level is not None:
+        raise ValueError("level applies to a Distribution; these intervals already have theirs.")
+    observed = _column(y, "y")
+    low, high = _table(intervals, "intervals", (len(observed), 2)).T
+    return _average((low <= observed) & (observed <= high), sample_weight)
+
+
+def pinball_loss(
+    y: ArrayLike,
+    quantiles: ArrayLike | Distribution,
+    levels: ArrayLike,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The pinball loss, averaged over rows and levels. Lower is better.
+
+    `quantiles` has a column for each of `levels`, or shape (n,) for one level, or is a
+    `Distribution` to take them from.
+    """
+    wanted = arguments.flat(arguments.unit_levels(levels, "levels"), "levels")
+    if not len(wanted):
+        raise ValueError("levels must hold at least one level.")
+    if isinstance(quantiles, Distribution):
+        quantiles = quantiles.quantile(wanted)
+    observed = _column(y, "y")
+    excess = observed[:, None] - _table(quantiles, "quantiles", (len(observed), len(wanted)))
+    return _average((excess * (wanted - (excess < 0))).mean(axis=1), sample_weight)
+
+
+def _column(values: ArrayLike, name: str) -> Floats:
+    return arguments.flat(arguments.numbers(values, name), name)
+
+
+def _table(values: ArrayLike, name: str, shape: tuple[int, int]) -> Floats:
+    table = arguments.numbers(values, name)
+    if (*table.shape, 1)[: max(table.ndim, 2)] != shape:
+        raise ValueError(f"{name} must have shape {shape}, a row for each y, not {table.shape}.")
+    return table.reshape(shape)
+
+
+def _average(scores: np.ndarray, sample_weight: ArrayLike | None) -> float:
+    if not len(scores):
+        raise ValueError("There are no rows to score.")
+    weights = read_weights(sample_weight, len(scores))
+    if weights is None:
+        return float(scores.mean())
+    counted = weights > 0  # A row of no weight is dropped, even if its score is infinite.
+    return float(np.average(scores[counted], weights=weights[counted]))
