@@ -186,6 +186,7 @@ def test_a_changed_type_is_refused(fitted, given, shown):
         ["1,5", "2,25"],
         ["1,200", "950", "12,000.50"],
         ["$5", "$7"],
+        ["1.5 kg", "2 kg"],
         [1.5, 2.5, "broken"],
         [*map(str, range(30)), "?"],
     ],
@@ -199,10 +200,22 @@ def test_numbers_in_disguise_are_refused_unless_declared(values):
 
 @pytest.mark.parametrize(
     "values",
-    [[f"{i:03}" for i in range(200)], ["1", "2", "3", "4+"], ["1.5", "a", "b"], ["10.0.0.1"]],
+    [
+        [f"{i:03}" for i in range(200)],
+        ["1", "2", "3", "4+"],
+        ["1.5", "a", "b"],
+        ["10.0.0.1"],
+        ["2.0 TDI", "1.6 HDi"],
+        ["36 months", "60 months"],
+    ],
 )
 def test_codes_stay_categories(values):
     assert infer_schema(frame(values))[0].columns[0].levels == tuple(values)
+
+
+def test_dates_as_text_warn():
+    with pytest.warns(UserWarning, match="'c' holds dates as text, such as '2024-01-01'"):
+        infer_schema(frame([f"2024-01-{day:02}" for day in range(1, 32)]))
 
 
 def test_rare_levels_go_only_when_there_are_many():

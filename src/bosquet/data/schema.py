@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from bosquet.data.columns import Cells, Kind, Level, format_value, read_series
-from bosquet.data.spelling import disguised_number, is_code
+from bosquet.data.spelling import are_dates, disguised_number, is_code
 from bosquet.data.tables import Table, open_table, quote_names
 
 MAX_COLUMNS = 60_000
@@ -199,7 +200,7 @@ def _without_weightless(series: Any, weights: np.ndarray | None) -> Any:
         return series
     if series.dtype.kind == "U":
         return np.where(weights > 0, series, series[np.argmax(weights > 0)])
-    return np.where(weights > 0, series, None) if series.dtype.kind == "O" else series  # type: ignore[call-overload]
+    return np.where(weights > 0, series, None) if series.dtype.kind == "O" else series
 
 
 def _unstring(series: Any) -> Any:
@@ -242,12 +243,7 @@ def _infer_category(
 ) -> tuple[Column, np.ndarray]:
     seen, counts = _count_levels(cells, weights)
     if not listed and not cells.declared:
-        example = disguised_number([cells.levels[index] for index in seen.tolist()])
-        if example is not None:
-            raise ValueError(
-                f"Column {name!r} looks like numbers but holds text such as {example!r}. Convert "
-                "it to numbers, or list it in categorical_features if its values are labels."
-            )
+        _check_meaning(name, [cells.levels[index] for index in seen.tolist()])
     if len(seen) > MANY_LEVELS:
         common = counts >= MIN_LEVEL_COUNT - 1e-9  # Scaled weights may sum to a hair under.
         seen, counts = seen[common], counts[common]
@@ -256,6 +252,22 @@ def _infer_category(
     codes[kept] = np.arange(len(kept))
     levels = tuple(cells.levels[index] for index in kept)
     return Column(name, "category", levels), codes[cells.values]
+
+
+def _check_meaning(name: str, levels: list[Level]) -> None:
+    """Stop numbers and dates that arrive as text from quietly losing their order."""
+    way_out = "or list it in categorical_features if its values are labels."
+    if (example := disguised_number(levels)) is not None:
+        raise ValueError(
+            f"Column {name!r} looks like numbers but holds text such as {example!r}. "
+            f"Convert it to numbers, {way_out}"
+        )
+    if are_dates(levels):
+        warnings.warn(
+            f"Column {name!r} holds dates as text, such as {levels[0]!r}, so their order is "
+            f"lost. Convert it to dates, {way_out}",
+            stacklevel=4,
+        )
 
 
 def _count_levels(cells: Cells, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Recognising numbers that were written as text."""
+"""Recognising numbers and dates that were written as text."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _NUMBER = re.compile(
     re.IGNORECASE,
 )
 _CODE = re.compile(r"0\d+")
+_UNIT = re.compile(r"(?<=\d)\s?(°|[^\W\d])([^\W\d]|/){0,11}$")
+_DATE = re.compile(r"(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4})([ T]\d.*)?")
 _WHOLE = re.compile(r"[-+]?\d+")
 
 # This many whole numbers still work as levels; more of them need their order.
@@ -36,14 +38,21 @@ def disguised_number(levels: Sequence[object]) -> str | None:
     That value is a stray word if there is one, since that is what has to be mended.
     """
     texts = [str(level).strip() for level in levels[:: len(levels) // _SAMPLE + 1]]
-    numbers = [text for text in texts if _NUMBER.fullmatch(text)]
-    if not numbers or any(map(is_code, numbers)):
-        return None
-    others = [text for text in texts if not _NUMBER.fullmatch(text)]
+    texts = [text for text in texts if text]
+    # One unit throughout ("1.5 kg") is a measure; many endings ("2.0 TDI", "12A") are names.
+    units = {found[0].strip() for text in texts if (found := _UNIT.search(text))}
+    bare = {text: _UNIT.sub("", text) if len(units) == 1 else text for text in texts}
+    numbers = [text for text in texts if _NUMBER.fullmatch(bare[text])]
+    others = [text for text in texts if not _NUMBER.fullmatch(bare[text])]
     words = [text for text in others if text.lower() not in GAP_WORDS]
     if len(words) > max(len(numbers) // 10, min(len(numbers) // 2, 3)):
         return None
-    fractions = [text for text in numbers if not _WHOLE.fullmatch(text)]
-    if not fractions and len(numbers) <= FEW_LEVELS:
+    fractions = [text for text in numbers if not _WHOLE.fullmatch(bare[text])]
+    if not fractions and (len(numbers) <= FEW_LEVELS or any(map(is_code, numbers))):
         return None
-    return (words or [text for text in others if text] or fractions or numbers)[0]
+    return (words or others or fractions or numbers)[0]
+
+
+def are_dates(levels: Sequence[object]) -> bool:
+    """Whether these distinct levels are dates, and too many to do without their order."""
+    return len(levels) > FEW_LEVELS and all(_DATE.fullmatch(str(each)) for each in levels[:_SAMPLE])

@@ -52,7 +52,7 @@ class _PandasTable(Table):
     def __init__(self, frame: Any) -> None:
         labels = frame.columns.tolist()
         # The labels 0, 1, 2... are what pandas gives to columns that have no names.
-        names = None if labels == list(range(len(labels))) else _distinct(map(str, labels))
+        names = None if labels == list(range(len(labels))) else check_distinct(map(str, labels))
         sizes = [_number_size(dtype) for dtype in frame.dtypes.tolist()]
         super().__init__(frame, names, sizes, len(frame))
         self.labels = labels
@@ -67,7 +67,7 @@ class _PandasTable(Table):
 
 class _NarwhalsTable(Table):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
-        self.labels = _distinct(frame.columns)
+        self.labels = check_distinct(frame.columns)
         sizes = [_NARWHALS_SIZES.get(type(dtype), 0) for dtype in frame.schema.dtypes()]
         super().__init__(frame, self.labels, sizes, len(frame))
 
@@ -91,7 +91,8 @@ def _number_size(dtype: Any) -> int:
     return 4 if dtype.itemsize <= (4 if dtype.kind == "f" else 2) else 8
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
+def check_distinct(names: Iterable[str]) -> list[str]:
+    """The names as a list, or an error that names the duplicates."""
     names = list(names)
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
@@ -110,7 +111,7 @@ def open_frame(X: Any) -> Table | None:
     if is_pandas_dataframe(X):
         return _PandasTable(X)
     if hasattr(X, "column_names"):  # Arrow allows duplicates, which Narwhals does not name well.
-        _distinct(X.column_names)
+        check_distinct(X.column_names)
         if type(X).__name__ == "RecordBatch":
             return _NarwhalsTable(nw.from_arrow(X, backend="pyarrow"))
     frame = nw.from_native(X, pass_through=True)

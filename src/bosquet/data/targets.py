@@ -25,7 +25,7 @@ class Target:
 
 def count_rows(X: Any) -> int:
     """The number of rows of a table."""
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) == 2:
         return int(shape[0])
     return len(X) if isinstance(X, list | tuple) else open_table(X).n_rows
