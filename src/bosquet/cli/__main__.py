@@ -1,0 +1,5 @@
+"""`python -m bosquet.cli`."""
+
+from bosquet.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,62 @@
+"""The list of commands, and how their failures reach the user."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from bosquet.cli.console import complain, drop_output, note
+from bosquet.cli.demo import demo
+from bosquet.cli.fit import fit
+from bosquet.cli.predict import predict
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (demo, fit, predict):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def bosquet(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Tree models that predict the whole distribution of an outcome."""
+    if version:
+        from importlib import metadata
+
+        print("bosquet", metadata.version("bosquet"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. A user's mistake is one line on standard error."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            status = app(arguments, prog_name="bosquet", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        drop_output()
+        return 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except MemoryError:
+        complain("There is not enough memory for this table.")
+        return 1
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        return 1
+    except (ValueError, TypeError) as error:
+        complain(str(error))
+        return 1
+    except Exception as error:
+        # Usage errors: their base class lives in Click or in Typer, depending on the version.
+        if not hasattr(error, "format_message"):
+            raise
+        complain(error.format_message())
+        return 2
+    return status or 0

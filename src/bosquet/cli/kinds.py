@@ -1,0 +1,31 @@
+"""The models that `--model` can name."""
+
+from typing import Any, NamedTuple
+
+import bosquet
+from bosquet.cli.console import on_terminal
+
+
+class Kind(NamedTuple):
+    """The names in `bosquet` of the estimators for each sort of target."""
+
+    for_number: str
+    for_label: str
+
+
+KINDS = {
+    "partition-forest": Kind("PartitionForest", "PartitionForestClassifier"),
+    "partition-tree": Kind("PartitionTree", "PartitionTreeClassifier"),
+}
+DEFAULT_KIND = "partition-forest"
+
+
+def make_model(kind: str, is_label: bool, seed: int, outcome: str | None = None) -> Any:
+    """An unfitted estimator, which shows its progress on a terminal."""
+    names = KINDS[kind]
+    model = getattr(bosquet, names.for_label if is_label else names.for_number)(random_state=seed)
+    if "verbose" in model.get_params():
+        model.set_params(verbose=on_terminal())
+    if outcome is not None and not is_label:
+        model.set_params(outcome=getattr(bosquet, outcome.title())())
+    return model

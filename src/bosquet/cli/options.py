@@ -1,0 +1,39 @@
+"""Arguments and options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+DecimalMark = Literal[".", ","]
+DateOrder = Literal["day-first", "month-first"]
+
+TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
+ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
+SeedOption = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The same seed, the same result.")
+]
+DecimalOption = Annotated[
+    DecimalMark | None, typer.Option(help="The decimal mark of numbers written as text.")
+]
+DatesOption = Annotated[DateOrder | None, typer.Option(help="How to read a date like 01/02/2024.")]
+MissingOption = Annotated[
+    list[str] | None, typer.Option(metavar="TEXT", help="Read this text as a gap. Repeatable.")
+]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What the user has said about how a file writes its values."""
+
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
+    missing: list[str] | None = None
+
+
+def protect_inputs(out: Path | None, *inputs: Path) -> None:
+    """Refuse an output that is one of the command's own inputs, under whatever name."""
+    for path in inputs:
+        if out is not None and out.exists() and path.exists() and out.samefile(path):
+            raise ValueError(f"--out {out} would overwrite the input {path}. Choose another name.")

@@ -1,0 +1,89 @@
+"""`bosquet predict`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import bosquet
+from bosquet.cli import options
+from bosquet.cli.console import note, progress
+
+_DEFAULT_LEVELS = [0.05, 0.5, 0.95]
+
+
+def predict(
+    model: options.ModelArgument,
+    table: options.TableArgument,
+    quantiles: Annotated[
+        str | None, typer.Option(metavar="LEVELS", help="The default is 0.05,0.5,0.95.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .csv or .parquet file, instead of standard output."),
+    ] = None,
+    decimal: options.DecimalOption = None,
+    dates: options.DatesOption = None,
+    missing: options.MissingOption = None,
+) -> None:
+    """Write a mean and quantiles, or a label and probabilities, for each row of a table."""
+    levels = _DEFAULT_LEVELS if quantiles is None else _parse_levels(quantiles)
+    if out is not None and out.suffix.lower() in (".xlsx", ".xls", ".json", ".gz", ".zip"):
+        raise typer.BadParameter("name a .csv or a .parquet file.", param_hint="--out")
+    options.protect_inputs(out, model, table)
+
+    import pandas as pd
+
+    from bosquet.cli.reading.frames import read_blocks
+    from bosquet.cli.reading.source import open_source
+    from bosquet.cli.writing import write_blocks
+
+    fitted = bosquet.load(model)
+    schema = fitted.schema_
+    is_label = isinstance(fitted.outcome_, bosquet.Categorical)
+    if is_label and quantiles is not None:
+        note("This model predicts a label, so it gives probabilities and --quantiles is unused.")
+
+    def answer(X: pd.DataFrame) -> pd.DataFrame:
+        return pd.DataFrame(_labels(fitted, X) if is_label else _numbers(fitted, X, levels))
+
+    with open_source(table, schema.names) as source:
+        blocks = read_blocks(source, schema, options.Spelling(decimal, dates, missing))
+
+        def answers() -> Iterator[pd.DataFrame]:
+            # A bar would garble rows that are going to the same screen.
+            with progress(
+                "Predicting", source.n_rows, bool(out) or not sys.stdout.isatty()
+            ) as step:
+                for block in blocks:
+                    yield answer(block)
+                    step(len(block))
+            if not source.n_rows:  # No rows in, no rows out, but still the header.
+                yield answer(pd.DataFrame(float("nan"), index=[0], columns=schema.names))[:0]
+
+        write_blocks(answers(), out)
+
+
+def _parse_levels(text: str) -> list[float]:
+    try:
+        levels = [float(part) for part in text.split(",")]
+    except ValueError:
+        levels = []
+    if not levels or not all(0 < level < 1 for level in levels):
+        message = f"{text!r} is not a list of levels between 0 and 1, like 0.05,0.5,0.95."
+        raise typer.BadParameter(message, param_hint="--quantiles")
+    return levels
+
+
+def _numbers(model: Any, X: Any, levels: list[float]) -> dict[str, Any]:
+    predicted = model.predict_distribution(X)
+    quantiles = zip(levels, predicted.quantile(levels).T, strict=True)
+    return {"mean": predicted.mean()} | {f"q{level}": values for level, values in quantiles}
+
+
+def _labels(model: Any, X: Any) -> dict[str, Any]:
+    predicted = model.predict_distribution(X)
+    shares = zip(predicted.levels, predicted.probabilities.T, strict=True)
+    return {"prediction": predicted.mode()} | {f"p_{level}": values for level, values in shares}

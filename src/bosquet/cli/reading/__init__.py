@@ -1,0 +1,1 @@
+"""CSV and Parquet files to frames: layout, then source, then values and levels, then frames."""

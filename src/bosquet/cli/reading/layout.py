@@ -1,0 +1,118 @@
+"""Finding the separator and the header of a CSV file, and checking the shape of its rows.
+
+DuckDB can guess a layout, but an odd line makes it skip rows or fall back to one column without
+a word. We know some of the names that the header must hold, which settles the matter.
+"""
+
+import csv
+import gzip
+import itertools
+import re
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bosquet.cli.console import count
+from bosquet.cli.reading.names import fold
+
+# The comma is last because it also turns up inside numbers and names.
+_SEPARATORS = "\t;|,"
+_HEAD_LINES = 100
+_LONGEST_FIELD = 2_000_000
+_TOTALS = ("total", "totals", "total:", "grand total", "sum")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a CSV file is laid out. `n_head` rows, the header last, come before `n_rows` of data.
+
+    Neither count includes empty rows.
+    """
+
+    separator: str
+    names: list[str]
+    n_head: int
+    n_rows: int
+    gzipped: bool
+
+
+def find_layout(path: Path, expected: Sequence[str]) -> Layout:
+    """The layout of a file whose header should hold the `expected` names."""
+    gzipped = path.suffix.lower() == ".gz"
+    csv.field_size_limit(_LONGEST_FIELD)
+    try:
+        with (gzip.open if gzipped else open)(path, "rt", encoding="utf-8-sig", newline="") as file:
+            head = list(itertools.islice(file, _HEAD_LINES))
+            separator, names, n_lines = _find_header(path, head, expected)
+            rest = itertools.chain(head[n_lines:], file)
+            n_rows = _count_rows(path, rest, n_lines, separator, names)
+    except (UnicodeDecodeError, csv.Error, EOFError):
+        message = f'{path} is neither UTF-8 text nor Parquet. Save it as "CSV UTF-8".'
+        raise ValueError(message) from None
+    n_head = sum(any(row[: len(names)]) for _, row in _rows(head[:n_lines], separator))
+    return Layout(separator, names, n_head, n_rows, gzipped)
+
+
+def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, and the number of its last line."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _find_header(
+    path: Path, head: list[str], expected: Sequence[str]
+) -> tuple[str, list[str], int]:
+    """The separator, cells and line of the first full row that has the most expected names."""
+    wanted = set(map(fold, expected))
+    candidates = []
+    for separator in _SEPARATORS:
+        rows = list(_rows(head, separator))
+        widths = [len(row) for _, row in rows]
+        usual = statistics.mode(widths or [0])
+        evenness = widths.count(usual) if usual > 1 else 0
+        for line, row in rows:
+            n_found = len(wanted.intersection(map(fold, row)))
+            full = len(row) >= usual and 2 * sum(map(bool, row)) > len(row)
+            candidates.append(((n_found, evenness, full), (separator, row, line)))
+    if not candidates:
+        raise ValueError(f"{path} is empty.")
+    (n_found, *_), (separator, names, line) = max(candidates, key=lambda each: each[0])
+    numbers = [re.fullmatch(r"[-+.,\de]*\d", name) for name in names if name]
+    if not n_found and all(numbers) and names != list(map(str, range(len(numbers)))):
+        raise ValueError(f"{path} has no header. Add a first row that names the columns.")
+    return separator, names, line
+
+
+def _count_rows(
+    path: Path, lines: Iterable[str], start: int, separator: str, names: list[str]
+) -> int:
+    """Count the data rows that follow line `start`, and refuse one that cannot be trusted.
+
+    DuckDB's strict mode would do this, but it also refuses mixed line ends and lines of spaces.
+    """
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    fewest = max(index for index, name in enumerate(names, 1) if name)
+    n_rows, n_totals, line, label = 0, 0, start + 1, ""
+    try:
+        for row in reader:
+            if first := next(filter(None, map(str.strip, row)), ""):
+                if not fewest <= len(row) <= len(names):
+                    raise ValueError(
+                        f"Line {line:,} of {path} has {count(len(row), 'field')}, but the header "
+                        f"has {len(names):,}. Mend or delete it; a value that holds {separator!r} "
+                        "needs quotes."
+                    )
+                n_rows, label = n_rows + 1, first
+                n_totals += label.lower() in _TOTALS
+            line = start + reader.line_num + 1
+    except csv.Error:
+        raise ValueError(
+            f"Line {line:,} of {path} opens a quote that does not close at the end of its field. "
+            'Close it, and write a quote within quotes as "".'
+        ) from None
+    if n_rows > n_totals == 1 and label.lower() in _TOTALS:  # Said more often, it is a level.
+        raise ValueError(f"The last row of {path} is a row of totals ({label!r}). Delete it.")
+    return n_rows

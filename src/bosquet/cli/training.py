@@ -1,0 +1,128 @@
+"""The rows that a command learns from, and the account that it gives of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bosquet.cli.console import count, note, progress, show_table
+from bosquet.cli.options import Spelling
+from bosquet.cli.reading.frames import read_for_fit
+from bosquet.cli.reading.names import find_columns
+from bosquet.cli.reading.source import open_source
+from bosquet.data.columns import Kind
+from bosquet.data.schema import Column, infer_schema
+from bosquet.data.targets import read_target, read_weights
+
+# What programs write for a missing label. "None" and "-" are often labels in their own right.
+_NO_LABEL = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+_MOST_COLUMNS_SHOWN = 60
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features, target and weights, row for row."""
+
+    X: pd.DataFrame
+    y: pd.Series
+    weights: np.ndarray | None = None
+
+    @property
+    def is_label(self) -> bool:
+        """Whether the target is a label and not a number."""
+        return isinstance(self.y.dtype, pd.CategoricalDtype)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows that a mask or indices pick."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Rows(self.X.iloc[rows], self.y.iloc[rows], weights)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the user has said about the columns."""
+
+    target: str
+    outcome: str | None = None
+    weight: str | None = None
+    categorical: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+
+
+def read_rows(path: Path, roles: Roles, spelling: Spelling) -> Rows:
+    """Read a table for fitting, without the rows that have no target or no weight."""
+    with progress("Reading", None), open_source(path, [roles.target]) as source:
+        names = source.names
+        [target] = find_columns([roles.target], names, "--target")
+        weight = find_columns([roles.weight] if roles.weight else [], names, "--weight")
+        ignored = find_columns(roles.ignore, names, "--ignore")
+        categorical = find_columns(roles.categorical, names, "--categorical")
+        if target in weight + ignored:
+            raise ValueError(f"The target {roles.target!r} cannot be in --weight or --ignore too.")
+        if not source.n_rows:
+            raise ValueError(f"{path} has a header but no rows.")
+        if "" in names[:-1]:
+            note(f"Left out {count(names.count(''), 'column')} without a name.")
+        kinds: dict[int, Kind | None] = {
+            at: "category" if at in categorical else None
+            for at, name in enumerate(names)
+            if name and at not in ignored
+        }
+        kinds.update(dict.fromkeys(weight, "number"))
+        if roles.outcome:
+            kinds[target] = "category" if roles.outcome == "categorical" else "number"
+        X = read_for_fit(source, kinds, target, spelling)
+    y = X.pop(names[target])
+    weights = X.pop(names[weight[0]]).to_numpy() if weight else None
+    if X.columns.empty:
+        raise ValueError(f"{path} has no column to predict {y.name!r} from.")
+    return _usable(Rows(X, y, weights), roles, as_written=target in categorical)
+
+
+def _usable(rows: Rows, roles: Roles, as_written: bool) -> Rows:
+    y = rows.y
+    if not rows.is_label:
+        gaps = y.isna() | y.isin([np.inf, -np.inf]) if y.dtype.kind == "f" else y.isna()
+    else:
+        words = [each for each in y.cat.categories if str(each).lower() in _NO_LABEL]
+        gaps = y.isna() | y.isin([] if as_written else words)
+    if gaps.all():
+        raise ValueError(f"The target {y.name!r} has no values.")
+    if gaps.any():
+        note(f"Left out {count(gaps.sum(), 'row')} where the target {y.name!r} is missing.")
+        rows = rows.take(~gaps.to_numpy())
+    try:
+        weights = read_weights(rows.weights, len(rows.y))
+    except ValueError as error:
+        raise ValueError(str(error).replace("sample_weight", f"--weight {roles.weight}")) from None
+    read_target(rows.y, len(rows.y))  # Refuses dates before anything is printed.
+    return rows if weights is None else rows.take(weights > 0)
+
+
+def show_columns(rows: Rows) -> None:
+    """Print what each feature is taken to be, exactly as the model will see it."""
+    schema, encoded = infer_schema(rows.X, weights=rows.weights)
+    described = list(zip(schema.columns, encoded.T, strict=True))
+    if len(described) > _MOST_COLUMNS_SHOWN:  # Plain numbers are the least likely to surprise.
+        described.sort(key=lambda pair: pair[0].kind == "number")
+    lines = [_describe(*pair) for pair in described[:_MOST_COLUMNS_SHOWN]]
+    if rest := [column.kind for column, _ in described[_MOST_COLUMNS_SHOWN:]]:
+        lines.append([f"and {len(rest):,} more", ", ".join(sorted(set(rest))), "", ""])
+    show_table(["Column", "Read as", "Values", "Gaps"], lines, n_text=3)
+
+
+def _describe(column: Column, encoded: np.ndarray) -> list[str]:
+    values = encoded[np.isfinite(encoded)]
+    if not len(values):
+        summary = "unused: empty, or no level is common"
+    elif column.kind == "category":
+        shown = ", ".join(f"{level!s:.20}" for level in column.levels[:3])
+        summary = f"{count(len(column.levels), 'level')}: {shown}" + ", ..." * (
+            len(column.levels) > 3
+        )
+    else:
+        summary = f"{column.format(values.min())} to {column.format(values.max())}"
+    n_gaps = len(encoded) - len(values)
+    return [column.name, column.kind, summary, f"{n_gaps:,}" if n_gaps else ""]
