@@ -107,6 +107,7 @@ def read_for_fit(
             # A feature of 0, 1, 2 and "3+" is a fair category; a target like that is a mistake.
             kind = _infer_kind(text.profiles[at], is_csv, 0.5 if at == target else 0.9)
         kinds[at] = kind or _stored(source, at)[0]
+    source.database.execute("RESET memory_limit")  # The whole table is wanted now.
     frame = source.database.sql(_select(source, text, kinds)).df()
     columns = {}
     for at, kind in kinds.items():

@@ -87,6 +87,10 @@ def _open_csv(
 ) -> Source:
     layout = find_layout(path, expected)
     columns = [f"c{index}" for index in range(len(layout.names))]
+    # DuckDB keeps what it has read of a file until it meets its limit, so give it a low one:
+    # room for its buffers, and for some batches of rows however wide they are.
+    row_bytes = path.stat().st_size * (10 if layout.gzipped else 1) // (layout.n_rows + 1)
+    database.execute(f"SET memory_limit = '{200 + len(columns) + row_bytes // 20}MB'")
     declared = ", ".join(f"{column}: 'VARCHAR'" for column in [*columns, "surplus"])
     # `place` stands in for `skip`, which miscounts where line ends are mixed. A row that DuckDB
     # splits into more fields than the layout did fills `surplus`, and the count below tells.
