@@ -40,8 +40,6 @@ def demo(
         say(f"{count(rows, 'synthetic delivery time')}, in minutes", "bold")
         say("The data is made up, so the true distribution of every order is known.")
         show_columns(train)
-        say("Fitting. The first run also compiles Bosquet's kernels, which takes a while.")
-        say()
         model = make_model(DEFAULT_KIND, is_label=False, seed=seed).fit(train.X, train.y)
         show_scores(model, train, test)
 

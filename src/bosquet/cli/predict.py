@@ -49,14 +49,13 @@ def predict(
     def answer(X: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame(_labels(fitted, X) if is_label else _numbers(fitted, X, levels))
 
+    # A bar would garble rows that reach the same screen, directly or through a pipe.
+    to_file = out is not None or (sys.stdout.seekable() and not sys.stdout.isatty())
     with open_source(table, schema.names) as source:
         blocks = read_blocks(source, schema, options.Spelling(decimal, dates, missing))
 
         def answers() -> Iterator[pd.DataFrame]:
-            # A bar would garble rows that are going to the same screen.
-            with progress(
-                "Predicting", source.n_rows, bool(out) or not sys.stdout.isatty()
-            ) as step:
+            with progress("Predicting", source.n_rows, to_file) as step:
                 for block in blocks:
                     yield answer(block)
                     step(len(block))

@@ -48,7 +48,7 @@ def _write_parquet(blocks: Iterable[pd.DataFrame], path: Path) -> None:
         for index, block in enumerate(blocks):
             if not index:
                 database.execute(f"SET memory_limit = '{200 + 4 * block.shape[1]}MB'")
-                database.from_df(block.convert_dtypes(convert_integer=False)).create("results")
+                database.from_df(block).create("results")
             else:
                 database.append("results", block)
         target = literal(path.absolute())

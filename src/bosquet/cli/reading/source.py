@@ -51,7 +51,9 @@ def open_source(path: Path, expected: Sequence[str]) -> Iterator[Source]:
         with connect() as database:
             database.execute("SET temp_directory = ''")  # No .tmp folder in the user's own.
             # On thousands of columns, these would spend a minute on planning the query.
-            database.execute("SET disabled_optimizers = 'expression_rewriter,common_subexpressions'")
+            database.execute(
+                "SET disabled_optimizers = 'expression_rewriter,common_subexpressions'"
+            )
             if is_parquet:
                 source = _open_parquet(database, location)
             else:
