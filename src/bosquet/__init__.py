@@ -1,1 +1,30 @@
 """Tree models that predict the whole distribution of an outcome."""
+
+from bosquet import datasets, metrics
+from bosquet.data.outcomes import Categorical, Continuous, Integer
+from bosquet.distributions import Distribution
+from bosquet.models.model_file import load
+from bosquet.models.partition import (
+    PartitionForest,
+    PartitionForestClassifier,
+    PartitionTree,
+    PartitionTreeClassifier,
+)
+from bosquet.models.wrapped import predict_distribution
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Categorical",
+    "Continuous",
+    "Distribution",
+    "Integer",
+    "PartitionForest",
+    "PartitionForestClassifier",
+    "PartitionTree",
+    "PartitionTreeClassifier",
+    "datasets",
+    "load",
+    "metrics",
+    "predict_distribution",
+]

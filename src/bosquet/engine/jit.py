@@ -7,16 +7,19 @@ buffer. That keeps atomic counter updates out of the inner loops and halves the 
 import functools
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core import caching
 from numba.extending import overload
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from bosquet.data.stored import frozen
+
+__all__ = ["frozen", "generic", "inner", "kernel"]
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
@@ -29,6 +32,12 @@ def _digest_of_sources(folder: Path) -> str:
     for path in sorted({*folder.glob("*.py"), *Path(__file__).parent.rglob("*.py")}):
         digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+@functools.cache
+def _explain_the_wait() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("Bosquet is compiling for this CPU. Later runs skip this step.", file=sys.stderr)
 
 
 class _KernelCache(caching.FunctionCache):
@@ -49,7 +58,10 @@ class _KernelCache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         self._use_files_of(sig, target_context.codegen())
-        return super().load_overload(sig, target_context)
+        compiled = super().load_overload(sig, target_context)
+        if compiled is None:
+            _explain_the_wait()
+        return compiled
 
     def save_overload(self, sig: Any, data: Any) -> None:
         self._use_files_of(sig, data.codegen)
@@ -90,13 +102,3 @@ def generic(declaration: Callable[..., Any]) -> Any:
     overload(declaration, jit_options=options, strict=False)(choose)
     declaration.register = register  # type: ignore[attr-defined]
     return declaration
-
-
-def frozen(values: ArrayLike, dtype: DTypeLike = None) -> NDArray[Any]:
-    """Return `values` contiguous and read-only, copying only if needed.
-
-    Numba compiles once for each layout and writability, so kernel inputs all take this form.
-    """
-    view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
-    return view

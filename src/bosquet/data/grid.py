@@ -1,0 +1,226 @@
+"""Cutting a numeric outcome into the cells that trees work with."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import count_values
+from bosquet.data.outcomes import Continuous, Integer
+from bosquet.data.stored import Flags, Floats, Indices, Stored
+
+_QUANTILE_SHARE = 0.6  # The other edges are even steps of asinh, which reach into the tails.
+_PLAIN_PADDING = 0.01
+_TAIL_PIECES = 10  # Each twice as wide as the one before, and
+_TAIL_DECAY = 0.2  # this much as likely: a power law with a finite variance.
+_MARGINAL_WIDTHS = (0.0, 0.7, 1.4, 2.5, 4.0, 7.0, 12.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Stored):
+    """An outcome's cells, in order, and how a cell's mass is spread over the line.
+
+    Cells are made of *pieces*, piece p running from `edges[p]` to `edges[p + 1]`. Only the outer
+    cells have several: their tails. A continuous outcome's atom is a piece with no width.
+    """
+
+    edges: Floats
+    cell_of_piece: Indices
+    share_of_cell: Floats
+    is_atom: Flags  # By cell.
+    measure: Floats  # By cell: its smoothed share of the rows, or its size.
+    center: float
+    scale: float
+
+    def is_sound(self) -> Any:
+        n_pieces, cells = len(self.cell_of_piece), self.cell_of_piece
+        return (
+            len(self.edges) - 1 == n_pieces == len(self.share_of_cell) > 0
+            and np.array_equal(np.unique(cells), np.arange(len(self.measure)))
+            and len(self.is_atom) == len(self.measure)
+            and np.isfinite(self.edges).all()
+            and (np.diff(self.edges) >= 0).all()
+            and (self.share_of_cell > 0).all()
+            and ((self.measure > 0) & np.isfinite(self.measure)).all()
+            and np.isfinite([self.center, self.scale]).all()
+            and self.scale > 0
+        )
+
+    @cached_property
+    def middles(self) -> NDArray[Any]:
+        """The mean value of each cell."""
+        middles = self.edges[:-1] / 2 + self.edges[1:] / 2
+        return np.bincount(self.cell_of_piece, middles * self.share_of_cell)
+
+    def cells_of(self, values: Floats) -> NDArray[np.int64]:
+        """The cell of each value; the nearest one for a value outside them all."""
+        return self.cell_of_piece[pieces_of(self.edges, values)]
+
+
+def pieces_of(edges: Floats, values: Floats) -> NDArray[np.intp]:
+    above = np.searchsorted(edges, values, "right")
+    is_atom = (above >= 2) & (edges[above - 2] == values)
+    return np.clip(above - 1 - is_atom, 0, len(edges) - 2)
+
+
+def weighted_quantiles(distinct: Floats, mass: NDArray[Any], levels: Any) -> Any:
+    """Quantiles that run linearly between the distinct values."""
+    return np.interp(levels, (np.cumsum(mass) - mass / 2) / mass.sum(), distinct)
+
+
+def grid_of_levels(counts: NDArray[Any], plain: bool) -> Grid:
+    """A cell for each level of a label, as an atom at the level's index."""
+    cells, ones = np.arange(len(counts)), np.ones(len(counts))
+    measure = ones if plain else np.maximum(counts, 0.1) / np.maximum(counts, 0.1).sum()
+    return Grid(np.append(cells, len(cells)) - 0.5, cells, ones, ones > 0, measure, 0.0, 1.0)
+
+
+def make_grid(
+    values: Floats, weights: Floats | None, outcome: Continuous | Integer, n_cells: int, plain: bool
+) -> Grid:
+    """About `n_cells` cells, and one for each atom. A `plain` grid is the paper's padded box."""
+    distinct, mass = count_values(values, weights)
+    atoms, is_integer = np.array(outcome.atoms, dtype=np.float64), isinstance(outcome, Integer)
+    is_spread = ~np.isin(distinct, atoms) if len(distinct) > len(atoms) + 1 else slice(None)
+    spread, spread_mass = distinct[is_spread], mass[is_spread]
+    low, center, high = weighted_quantiles(spread, spread_mass, [0.1, 0.5, 0.9])
+    scale = (high - low) / 2.5 or np.ptp(spread) or abs(center) or 1.0
+
+    edges = np.array([])
+    if len(distinct) > 1 or distinct[0] not in atoms:
+        n_cells = min(n_cells, max(8, int(mass.sum())))
+        edges = _body_edges(spread, spread_mass, center, scale, n_cells, is_integer, plain)
+    edges = _add_atoms(np.unique(np.clip(edges, *_support(outcome))), atoms, is_integer)
+    widths, middles = np.diff(edges), edges[:-1] / 2 + edges[1:] / 2
+    is_atom = np.isin(middles, atoms) & (widths <= is_integer)
+    cells = np.arange(len(widths))
+    if plain:
+        sizes = np.where(widths > 0, widths, 1.0)
+        return Grid(edges, cells, np.ones(len(cells)), is_atom, sizes, center, scale)
+
+    counts = np.bincount(pieces_of(edges, distinct), mass, len(cells))
+    stretch = np.diff(np.arcsinh((edges - center) / scale))
+    marginal = _smooth_marginal(counts, stretch, is_atom)
+    pieces = _add_tails(edges, counts, is_atom, outcome)
+    return Grid(*pieces, is_atom, marginal, center, scale)
+
+
+def _support(outcome: Continuous | Integer) -> tuple[float, float]:
+    """The outermost edges that the outcome's bounds allow."""
+    lower, upper = outcome.bounds
+    if isinstance(outcome, Integer):
+        return np.ceil(lower) - 0.5, np.floor(upper) + 0.5
+    return lower, upper
+
+
+def _body_edges(
+    distinct: Floats,
+    mass: NDArray[Any],
+    center: float,
+    scale: float,
+    n_cells: int,
+    is_integer: bool,
+    plain: bool,
+) -> Floats:
+    """Edges from just below the smallest value to just above the largest."""
+    if not plain:
+        kept = _within_reason(distinct, mass, center, scale)
+        distinct, mass = distinct[kept], mass[kept]
+    gaps = np.diff(distinct)
+    step = np.median(gaps) if len(gaps) else scale  # The unit that the values were rounded to.
+    padding = _PLAIN_PADDING * (np.ptp(distinct) or scale) if plain else step / 2
+    first, last = distinct[0] - padding, distinct[-1] + padding
+    if is_integer:
+        first, last = distinct[0] - 0.5, distinct[-1] + 0.5
+        if last - first <= n_cells:
+            return np.arange(first, last + 1)
+
+    levels = np.linspace(0, 1, n_cells // 4 + 1)  # Few knots, so that chance does not shape cells.
+    knots = np.arcsinh((weighted_quantiles(distinct, mass, levels) - center) / scale)
+    evenness = (knots - knots[0]) / (np.ptp(knots) or 1.0)
+    blend = _QUANTILE_SHARE * levels + (1 - _QUANTILE_SHARE) * evenness
+    inner = center + scale * np.sinh(np.interp(np.arange(1, n_cells) / n_cells, blend, knots))
+    inner = _keep_off_values(inner, distinct, step) if len(gaps) else inner[:0]
+    return np.r_[first, np.floor(inner) + 0.5 if is_integer else inner, last]
+
+
+def _within_reason(distinct: Floats, mass: NDArray[Any], center: float, scale: float) -> Any:
+    """Which values may shape the cells. A stray 1e12 would stretch them, and so every mean."""
+    share = min(0.25, max(0.001, 2.5 / mass.sum()))
+    low, high = weighted_quantiles(distinct, mass, [share, 1 - share])
+    reach_down, reach_up = 30 * max(center - low, scale), 30 * max(high - center, scale)
+    return (distinct >= low - reach_down) & (distinct <= high + reach_up)
+
+
+def _keep_off_values(edges: Floats, distinct: Floats, step: float) -> Floats:
+    """Move edges half a step away from any value: a rounded value stands for that whole step."""
+    after = np.clip(np.searchsorted(distinct, edges), 1, len(distinct) - 1)
+    below, above = distinct[after - 1], distinct[after]
+    clear = np.minimum(np.maximum(edges, below + step / 2), above - step / 2)
+    moved = np.unique(np.where(above - below < 1.5 * step, below / 2 + above / 2, clear))
+    # Two edges in one gap can end a sliver apart.
+    is_sliver = (np.diff(moved) < step / 2) & (np.diff(np.searchsorted(distinct, moved)) == 0)
+    return moved[np.r_[True, ~is_sliver]]
+
+
+def _add_atoms(edges: Floats, atoms: Floats, is_integer: bool) -> Floats:
+    if is_integer:
+        return np.unique(np.r_[edges, atoms - 0.5, atoms + 0.5])
+    return np.sort(np.r_[np.setdiff1d(edges, atoms), atoms, atoms])
+
+
+def gaussian_blur(n_cells: int, width: float) -> Floats:
+    """The weight that each cell gives each other one."""
+    places = np.arange(n_cells)
+    return np.exp(-0.5 * ((places[:, None] - places) / max(width, 1e-3)) ** 2)
+
+
+def _smooth_marginal(counts: NDArray[Any], stretch: Floats, is_atom: NDArray[np.bool_]) -> Floats:
+    """Each cell's share of the rows, blurred as much as leaving one row out suggests."""
+    marginal, spread = counts + 0.1, ~is_atom
+    own, sizes = counts[spread], np.maximum(stretch[spread], 1e-12)
+    best = -np.inf
+    for width in _MARGINAL_WIDTHS if own.any() else ():
+        blur = gaussian_blur(len(own), width)
+        own_weight = sizes / (blur * sizes).sum(axis=1)
+        expected = own_weight * (blur * own).sum(axis=1) + 0.1 * sizes / sizes.max()
+        scaling = own.sum() / expected.sum()
+        left_out = np.maximum(expected - own_weight * np.minimum(own, 1), 1e-12) * scaling
+        if (score := (own * np.log(left_out)).sum()) > best:
+            best, marginal[spread] = score, expected * scaling
+    return marginal / marginal.sum()
+
+
+def _add_tails(
+    edges: Floats, counts: NDArray[Any], is_atom: NDArray[np.bool_], outcome: Continuous | Integer
+) -> tuple[Floats, NDArray[np.int64], Floats]:
+    """The pieces' edges, their cells, and their shares of those cells."""
+    (lowest, highest), is_integer = _support(outcome), isinstance(outcome, Integer)
+    below, below_shares = _tail(-edges[::-1], counts[0], -lowest, is_atom[0], is_integer)
+    above, above_shares = _tail(edges, counts[-1], highest, is_atom[-1], is_integer)
+    last = len(counts) - 1
+    cells = np.r_[np.zeros(len(below), np.int64), np.arange(last + 1), np.full(len(above), last)]
+    shares = np.r_[below_shares[::-1], np.ones(last + 1), above_shares]
+    return np.r_[-below[::-1], edges, above], cells, shares / np.bincount(cells, shares)[cells]
+
+
+def _tail(
+    edges: Floats, count: float, bound: float, is_atom: bool, is_integer: bool
+) -> tuple[Floats, Floats]:
+    """The edges of the pieces past the last cell, and their masses as multiples of the cell's.
+
+    A new value passes all the old ones about as often as it falls between two of them, so the
+    tail is worth one of the cell's rows. Nothing lies beyond an atom: that is a cap.
+    """
+    if is_atom:
+        return np.array([]), np.array([])
+    rows = max(count, 1.0)
+    first_width = (edges[-1] - edges[-2]) * max(1 / rows**0.5, 0.1)
+    widths = first_width * 2.0 ** np.arange(_TAIL_PIECES)
+    full = edges[-1] + np.r_[0, np.cumsum(np.ceil(widths) if is_integer else widths)]
+    clipped = np.minimum(full, bound)
+    shares = (1 - _TAIL_DECAY) * _TAIL_DECAY ** np.arange(_TAIL_PIECES) / rows
+    kept = np.diff(clipped) > 0
+    return clipped[1:][kept], shares[kept] * np.diff(clipped)[kept] / np.diff(full)[kept]

@@ -1,0 +1,188 @@
+"""Finding the best cut of one column's histogram, for any criterion.
+
+The occupied bins are put in order, their running sums are laid out lane by lane, and the
+criterion scores eight cuts at a time.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.engine import simd
+from bosquet.engine.growth.state import DENOMINATOR, NUMERATOR, ROWS, Growth
+from bosquet.engine.jit import generic, inner
+from bosquet.engine.trees import GAPS_LEFT, GAPS_RIGHT, LEVELS
+from bosquet.engine.vector_math import LANES
+
+# Ordered bins; ordered bins of which bin 0, the gaps, may go either way; levels with no order.
+ORDERED, WITH_GAPS, UNORDERED = range(3)
+
+
+class Scan(NamedTuple):
+    """Work space for the search."""
+
+    totals: NDArray[np.float64]  # The node's sum in each lane.
+    bins: NDArray[np.uint32]  # The occupied bins, in the order in which they join the left side.
+    keys: NDArray[np.float64]  # What unordered bins are sorted by.
+    left: NDArray[np.float64]  # (lanes, cuts): the sums on the left of each cut.
+
+
+def make_scan(n_lanes: int, n_bins: int) -> Scan:
+    room = n_bins + 2 * LANES
+    left = np.zeros((n_lanes, room))
+    return Scan(np.zeros(n_lanes), np.zeros(room, np.uint32), np.zeros(room), left)
+
+
+@generic
+def count_lanes(criterion: Any) -> int:
+    return 4
+
+
+@generic
+def score_cuts(criterion: Any, left: Any, totals: Any, first: int) -> Any:
+    """Score the cuts from `first` on. A cut's gain is its score less the node's own."""
+
+
+@generic
+def order_key(criterion: Any, sums: Any, totals: Any) -> float:
+    """What to sort a level by, so that the best set of levels is a prefix."""
+    return sums[NUMERATOR] / sums[DENOMINATOR]
+
+
+@inner
+def list_bits(word: np.uint64, first_bit: int, out: NDArray[np.uint32], count: int) -> int:
+    """Append the places of a word's set bits to `out[:count]`; return the new count."""
+    end = count + simd.count_bits(word)
+    while True:
+        # Writing four whether or not they exist makes the loop predictable in small nodes.
+        for extra in range(4):
+            out[np.uint64(count + extra)] = first_bit + simd.lowest_bit(word)
+            word &= word - np.uint64(1)
+        count += 4
+        if count >= end:
+            return end
+
+
+@inner
+def _sort_bins(bins: NDArray[np.uint32], keys: NDArray[np.float64], count: int) -> None:
+    """Shell sort by key, then by bin: it needs no memory and is quick for a handful."""
+    gap = 1
+    while gap < count // 9:
+        gap = 3 * gap + 1
+    while gap > 0:
+        for start in range(gap, count):
+            bin_, key, place = bins[start], keys[start], start
+            while place >= gap:
+                before = np.uint64(place - gap)
+                if keys[before] < key or (keys[before] == key and bins[before] < bin_):
+                    break
+                bins[place], keys[place] = bins[before], keys[before]
+                place -= gap
+            bins[place], keys[place] = bin_, key
+        gap //= 3
+
+
+@inner
+def _lay_out(criterion: Any, scan: Scan, histogram: Any, count: int) -> None:
+    """Fill `scan.left` with the running sums over `scan.bins`."""
+    n_lanes, left = count_lanes(criterion), scan.left
+    for group in range(0, n_lanes, 4):
+        running = simd.splat(0.0, 4)
+        for cut in range(count):
+            running += simd.load(histogram, scan.bins[cut] * n_lanes + group, 4)
+            for lane in range(4):
+                left[group + lane, cut] = simd.lane(running, lane)
+    simd.store(left, count, simd.splat(0.0, LANES))  # No rows: cuts past the end are never valid.
+
+
+@inner
+def _best_prefix(criterion: Any, scan: Scan, count: int, min_rows: float, to_beat: float) -> Any:
+    """The best score above `to_beat` and the first cut that has it, or -1."""
+    most_rows = scan.totals[ROWS] - min_rows
+    best, places = simd.splat(to_beat, LANES), simd.splat(-1, LANES)
+    for first in range(0, count - 1, LANES):
+        rows = simd.load(scan.left, first, LANES)
+        scores = score_cuts(criterion, scan.left, scan.totals, first)
+        better = (scores > best) & (rows >= min_rows) & (rows <= most_rows)
+        best = simd.where(better, scores, best)
+        places = simd.where(better, simd.counting(LANES) + first, places)
+    score = simd.largest(best)
+    if score <= to_beat:
+        return to_beat, -1
+    earliest = simd.where(best == score, -1.0 * simd.convert(places, np.float64), -np.inf)
+    return score, int(-simd.largest(earliest))
+
+
+@inner
+def _write_levels(
+    growth: Growth, node: Any, scan: Scan, count: int, last: int, n_bins: int
+) -> None:
+    """Make the split a set of levels. Levels that the node never saw follow the majority."""
+    node.kind, node.cut = LEVELS, growth.progress[0].n_words
+    words = growth.level_sets[node.cut :]
+    mostly_left = 2 * scan.left[DENOMINATOR, last] >= scan.totals[DENOMINATOR]
+    for word in range((n_bins + 63) // 64):
+        words[word] = np.uint64(0) if mostly_left else ~np.uint64(0)
+    for bin_ in scan.bins[last + 1 : count] if mostly_left else scan.bins[: last + 1]:
+        words[bin_ >> 6] ^= np.uint64(1) << np.uint64(bin_ & 63)
+
+
+@inner
+def _write_cut(node: Any, scan: Scan, last: int, gaps_right: bool) -> None:
+    low, high = np.int64(scan.bins[last]), np.int64(scan.bins[last + 1])
+    node.kind = GAPS_RIGHT if gaps_right else GAPS_LEFT
+    # Bins that the node never saw go to the nearer side.
+    node.cut = (low + high + 2) // 2 - node.kind
+
+
+@inner
+def try_column(
+    criterion: Any,
+    scan: Scan,
+    growth: Growth,
+    node: Any,
+    histogram: Any,
+    count: int,
+    n_bins: int,
+    order: int,
+    min_rows: float,
+    to_beat: float,
+) -> float:
+    """Write into `node` the best cut over `scan.bins[:count]` if it scores above `to_beat`.
+
+    Returns the best score, which is `to_beat` if the node is unchanged.
+    """
+    bins = scan.bins
+    has_gaps = order == WITH_GAPS and bins[0] == 0
+    if order == UNORDERED:
+        for place in range(count):
+            scan.keys[place] = order_key(criterion, histogram[bins[place]], scan.totals)
+        _sort_bins(bins, scan.keys, count)
+    for gaps_last in range(1 + has_gaps):
+        if gaps_last:
+            for place in range(count - 1):
+                bins[place] = bins[place + 1]
+            bins[count - 1] = 0
+        _lay_out(criterion, scan, histogram, count)
+        to_beat, last = _best_prefix(criterion, scan, count, min_rows, to_beat)
+        if last < 0:
+            continue
+        if order == UNORDERED:
+            _write_levels(growth, node, scan, count, last, n_bins)
+        elif has_gaps and (bins[last] == 0 or bins[last + 1] == 0):
+            node.kind, node.cut = GAPS_LEFT, 1  # Gaps against all values, unseen ones too.
+        elif has_gaps or order == ORDERED:
+            _write_cut(node, scan, last, gaps_last == 1)
+        else:  # A gap first met at prediction follows the majority.
+            _write_cut(
+                node, scan, last, 2 * scan.left[DENOMINATOR, last] < scan.totals[DENOMINATOR]
+            )
+    return to_beat
+
+
+@inner
+def keep_levels(growth: Growth, node: Any, n_bins: int) -> None:
+    """Stop later searches from overwriting the set of levels that `node` has settled on."""
+    if node.kind == LEVELS:
+        growth.progress[0].n_words += (n_bins + 63) // 64

@@ -1,0 +1,183 @@
+"""Searching a node's features when most nodes are small, as in a deep tree.
+
+Histograms are filled four features at a time. Each bin that a row touches is marked, so that
+scanning and clearing cost as much as the node has rows, not as much as the feature has bins.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins
+from bosquet.engine import simd
+from bosquet.engine.growth.cuts import (
+    UNORDERED,
+    WITH_GAPS,
+    Scan,
+    count_lanes,
+    list_bits,
+    make_scan,
+    try_column,
+)
+from bosquet.engine.growth.state import DENOMINATOR, Growth, random_below
+from bosquet.engine.jit import generic, inner
+from bosquet.engine.trees import send_rows, words_for
+from bosquet.engine.vector_math import aligned_zeros
+
+GROUP = 4
+MANY_LEVELS = 32
+
+
+class Features(NamedTuple):
+    """The binned table, and one tree's work space for searching it."""
+
+    binned: NDArray[Any]
+    bin_counts: NDArray[np.int64]
+    is_category: NDArray[np.bool_]
+    is_guarded: NDArray[np.bool_]  # The categories whose gains are discounted for chance.
+    max_features: int
+    order: NDArray[np.int64]  # A permutation of the features; a node tries its first ones.
+    histograms: NDArray[np.float64]  # (GROUP, bins, lanes), all zero between searches.
+    marks: NDArray[np.uint8]  # (GROUP, bins), likewise.
+    scan: Scan
+
+
+def make_features(
+    binned: NDArray[Any], bins: Bins, max_features: int, n_lanes: int, n_bins: int, guard: bool
+) -> Features:
+    """`n_bins` is the most bins that anything but a feature will need."""
+    room = 64 * int(words_for(max(n_bins, bins.counts.max())))
+    return Features(
+        binned,
+        bins.counts,
+        bins.is_category,
+        bins.is_category & (bins.counts > MANY_LEVELS) & guard,
+        max_features,
+        np.arange(binned.shape[1], dtype=np.int64),
+        # The extra bins keep the four histograms from sharing cache sets.
+        aligned_zeros((GROUP, room + 2, n_lanes)),
+        np.zeros((GROUP, room), np.uint8),
+        make_scan(n_lanes, room),
+    )
+
+
+@generic
+def read_row(criterion: Any, row: int, is_inside: bool) -> Any:
+    """What one row adds to a histogram."""
+
+
+@generic
+def add_entry(criterion: Any, sums: Any, at: int, entry: Any) -> None:
+    """Add what `read_row` gave to the lanes from `sums[at]` on."""
+    simd.store(sums, at, simd.load(sums, at, 4) + entry)
+
+
+@generic
+def impurity(criterion: Any, totals: Any) -> Any:
+    """What the node would gain if every row could have a leaf of its own."""
+
+
+@inner
+def sum_rows(criterion: Any, totals: Any, rows: Any, n_inside: int) -> None:
+    for lane in range(count_lanes(criterion)):
+        totals[lane] = 0.0
+    for place in range(len(rows)):
+        add_entry(criterion, totals, 0, read_row(criterion, rows[place], place < n_inside))
+
+
+@inner
+def _fill(criterion: Any, features: Features, columns: Any, rows: Any, n_inside: int) -> None:
+    """Add `rows` to one histogram for each of `columns`, a tuple whose length is compiled in."""
+    n_lanes, n_bins = count_lanes(criterion), features.histograms.shape[1]
+    for place in range(len(rows)):
+        row = rows[place]
+        entry = read_row(criterion, row, place < n_inside)
+        for slot in range(len(columns)):
+            bin_ = features.binned[row, columns[slot]]
+            add_entry(criterion, features.histograms, (slot * n_bins + bin_) * n_lanes, entry)
+            features.marks[slot, bin_] = 1
+
+
+@inner
+def _list_marked(marks: NDArray[np.uint8], n_bins: int, out: NDArray[np.uint32]) -> int:
+    """List the marked bins, and unmark them."""
+    count = 0
+    for first in range(0, n_bins, 64):
+        count = list_bits(simd.bits_of(simd.load(marks, first, 64) != 0), first, out, count)
+        simd.store(marks, first, simd.splat(np.uint8(0), 64))
+    return count
+
+
+@inner
+def clear_bins(criterion: Any, histogram: Any, bins: NDArray[np.uint32]) -> None:
+    n_lanes = count_lanes(criterion)
+    for bin_ in bins:
+        for group in range(0, n_lanes, 4):
+            simd.store(histogram, bin_ * n_lanes + group, simd.splat(0.0, 4))
+
+
+@inner
+def chance_gain(criterion: Any, totals: Any, n_levels: int) -> float:
+    """What telling `n_levels` levels apart gains, on average, when they mean nothing.
+
+    Sorting levels by their outcome always finds a flattering split: an id column would beat every
+    real feature. This is taken off a category's gain.
+    """
+    return impurity(criterion, totals) * (n_levels - 1) / max(totals[DENOMINATOR] - 1, n_levels - 1)
+
+
+@inner
+def search_features(
+    criterion: Any, features: Features, growth: Growth, index: int, min_rows: int, to_beat: float
+) -> float:
+    """Write into a node the best split of a random choice of features, if one beats `to_beat`.
+
+    `features.scan.totals` must hold the node's sums. Returns the best score.
+    """
+    node, bud, order, scan = growth.nodes[index], growth.buds[index], features.order, features.scan
+    rows = growth.rows[bud.start : bud.stop]
+    n_tried, any_varies = 0, False
+    # As in scikit-learn, the choice goes on until it holds a feature that is not constant.
+    while n_tried < (features.max_features if any_varies else len(order)):
+        size = max(1, min(GROUP, features.max_features - n_tried))
+        if features.max_features < len(order):
+            for place in range(n_tried, n_tried + size):
+                other = place + random_below(growth.progress[0], len(order) - place)
+                order[place], order[other] = order[other], order[place]
+        group = order[n_tried:]
+        first, second = np.uint64(group[0]), np.uint64(group[min(1, size - 1)])
+        if size == GROUP:
+            columns = first, second, np.uint64(group[2]), np.uint64(group[3])
+            _fill(criterion, features, columns, rows, bud.inside)
+        elif size > 1:
+            size = 2
+            _fill(criterion, features, (first, second), rows, bud.inside)
+        else:
+            _fill(criterion, features, (first,), rows, bud.inside)
+        for slot in range(size):
+            column, histogram = group[slot], features.histograms[slot]
+            n_bins = features.bin_counts[column]
+            count = _list_marked(features.marks[slot], n_bins, scan.bins)
+            if count > 1:
+                any_varies = True
+                kind, handicap = UNORDERED if features.is_category[column] else WITH_GAPS, 0.0
+                if features.is_guarded[column]:
+                    handicap = chance_gain(criterion, scan.totals, count)
+                bar = to_beat + handicap
+                score = try_column(
+                    criterion, scan, growth, node, histogram, count, n_bins, kind, min_rows, bar
+                )
+                if score > bar:
+                    node.column, to_beat = column, score - handicap
+            clear_bins(criterion, histogram, scan.bins[:count])
+        n_tried += size
+    return to_beat
+
+
+@inner
+def divide_by_feature(binned: Any, growth: Growth, parent: int, left: int) -> None:
+    node, bud = growth.nodes[parent], growth.buds[parent]
+    rows = growth.rows[bud.start : bud.stop]
+    n_left = send_rows(node, growth.level_sets, binned[:, node.column], rows, growth.spare)
+    growth.buds[left].stop = growth.buds[left + 1].start = bud.start + n_left

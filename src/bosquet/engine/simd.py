@@ -1,0 +1,296 @@
+"""Fixed-width vectors for kernels, as LLVM's portable vector types.
+
+LLVM splits a vector over whatever registers the CPU has, so the same code serves AVX-512, AVX2
+and NEON. Vectors take Python's arithmetic, bitwise and comparison operators, with a vector of
+the same type or a scalar on the other side. Loads and stores index the array as if it were flat,
+and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    """The Numba type of `lanes` numbers held together."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype} x {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _suffix(vector: Any) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
+    mask = ir.Constant(ir.VectorType(_INT32, len(picks)), picks)
+    return builder.shuffle_vector(vector, vector, mask)
+
+
+def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    scalar = context.cast(builder, value, given, wanted.dtype)
+    blank = ir.Constant(context.get_value_type(wanted), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(blank, scalar, _INT32(0)), [0] * wanted.lanes)
+
+
+def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The address of `array[index]`, for an intrinsic whose first arguments are those two."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.gep(array.data, [index])
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """The `lanes` values from `array[index]` on."""
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = element_pointer(context, builder, signature, arguments)
+        target = context.get_value_type(vector).as_pointer()
+        return builder.load(builder.bitcast(pointer, target), align=1)
+
+    return vector(array, index, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write `vector` from `array[index]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = element_pointer(context, builder, signature, arguments)
+        target = builder.bitcast(pointer, arguments[2].type.as_pointer())
+        builder.store(arguments[2], target, align=1)
+
+    return (types.void(array, index, vector), emit) if array.dtype == vector.dtype else None
+
+
+@intrinsic(prefer_literal=True)
+def splat(typing: Any, value: Any, lanes: Any) -> Any:
+    """`lanes` copies of `value`."""
+    vector = Vector(types.unliteral(value), lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _as_vector(context, builder, arguments[0], signature.args[0], vector)
+
+    return vector(value, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def counting(typing: Any, lanes: Any) -> Any:
+    """The vector 0, 1, 2, ..."""
+    vector = Vector(types.int64, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return ir.Constant(context.get_value_type(vector), list(range(vector.lanes)))
+
+    return vector(lanes), emit
+
+
+@intrinsic
+def pack(typing: Any, values: Any) -> Any:
+    """A vector of the numbers in a tuple, which must be of one type."""
+    vector = Vector(values.dtype, values.count)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        packed = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for place, value in enumerate(cgutils.unpack_tuple(builder, arguments[0])):
+            packed = builder.insert_element(packed, value, _INT32(place))
+        return packed
+
+    return vector(values), emit
+
+
+@intrinsic
+def lane(typing: Any, vector: Any, place: Any) -> Any:
+    """One number of a vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return vector.dtype(vector, types.intp), emit
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """`chosen` in the lanes where `mask` holds, else `other`. One of them may be a scalar."""
+    vector = chosen if isinstance(chosen, Vector) else other
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sides = zip(arguments[1:], signature.args[1:], strict=True)
+        return builder.select(
+            arguments[0], *(_as_vector(context, builder, *s, vector) for s in sides)
+        )
+
+    return vector(mask, chosen, other), emit
+
+
+@intrinsic
+def bits_of(typing: Any, mask: Any) -> Any:
+    """A comparison's result as an integer: bit i is lane i."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.uint64(mask), emit
+
+
+@intrinsic
+def reinterpret(typing: Any, vector: Any, dtype: Any) -> Any:
+    """The same bits, read as numbers of another type of the same width."""
+    result = Vector(dtype.instance_type, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(vector, dtype), emit
+
+
+@intrinsic
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """The same values as another type. Floats are cut toward zero."""
+    source, target = vector.dtype, dtype.instance_type
+    widens = target.bitwidth > source.bitwidth
+    if isinstance(source, types.Float):
+        to_float = "fpext" if widens else "fptrunc"
+        instruction = to_float if isinstance(target, types.Float) else "fptosi"
+    elif isinstance(target, types.Float):
+        instruction = "sitofp" if source.signed else "uitofp"
+    else:
+        instruction = ("sext" if source.signed else "zext") if widens else "trunc"
+    result = Vector(target, vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return getattr(builder, instruction)(arguments[0], context.get_value_type(result))
+
+    return result(vector, dtype), emit
+
+
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:
+    """Fold halves together until one lane is left: the same order on every CPU."""
+
+    def reduce(typing: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            value = arguments[0]
+            while (half := value.type.count // 2) > 0:
+                low = _shuffle(builder, value, list(range(half)))
+                value = combine(builder, low, _shuffle(builder, value, list(range(half, 2 * half))))
+            return builder.extract_element(value, _INT32(0))
+
+        return vector.dtype(vector), emit
+
+    return intrinsic(reduce)
+
+
+largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+total = _reduction(lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
+    """`first * second + addend`, in one instruction where there is one."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(arguments, signature.args, strict=True)
+        values = [_as_vector(context, builder, *pair, first) for pair in pairs]
+        return _call(builder, f"llvm.fmuladd.{_suffix(values[0].type)}", values[0].type, *values)
+
+    return first(first, second, addend), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    """The place of the lowest set bit of a 64-bit word; 64 if there is none."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.uint64), emit
+
+
+@intrinsic
+def count_bits(typing: Any, word: Any) -> Any:
+    """The number of set bits in a 64-bit word."""
+    return types.int64(types.uint64), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array[index]` into the cache. Any index is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = element_pointer(context, builder, signature, arguments)
+        address = builder.bitcast(pointer, cgutils.voidptr_t)
+        read, keep, data = _INT32(0), _INT32(3), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
+
+    return types.void(array, index), emit
+
+
+def _define_operator(function: Any, for_floats: str, for_signed: str, for_unsigned: str) -> None:
+    """Teach Numba one operator. The names are LLVM instructions, or a comparison's sign."""
+    compares = not for_signed[0].isalpha()
+
+    def vector_among(left: Any, right: Any) -> Vector | None:
+        vectors = {side for side in (left, right) if isinstance(side, Vector)}
+        return vectors.pop() if len(vectors) == 1 else None
+
+    def result_type(left: Any, right: Any) -> Vector | None:
+        vector = vector_among(left, right)
+        return Vector(types.boolean, vector.lanes) if vector and compares else vector
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = vector_among(*signature.args)
+        assert vector is not None
+        pairs = zip(arguments, signature.args, strict=True)
+        sides = [_as_vector(context, builder, *pair, vector) for pair in pairs]
+        is_float = isinstance(vector.dtype, types.Float)
+        is_signed = getattr(vector.dtype, "signed", False)
+        name = for_floats if is_float else for_signed if is_signed else for_unsigned
+        if not compares:
+            return getattr(builder, name)(*sides)
+        integers = builder.icmp_signed if is_signed else builder.icmp_unsigned
+        return (builder.fcmp_ordered if is_float else integers)(name, *sides)
+
+    type_callable(function)(lambda context: result_type)
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *operands)(emit)
+
+
+for _name, _instructions in {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "truediv": ("fdiv", "sdiv", "udiv"),
+    "and": ("", "and_", "and_"),
+    "or": ("", "or_", "or_"),
+    "xor": ("", "xor", "xor"),
+    "lshift": ("", "shl", "shl"),
+    "rshift": ("", "ashr", "lshr"),
+}.items():
+    _define_operator(getattr(operator, f"__{_name}__"), *_instructions)
+    _define_operator(getattr(operator, f"__i{_name}__"), *_instructions)
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define_operator(getattr(operator, _name), _sign, _sign, _sign)

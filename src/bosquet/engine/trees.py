@@ -1,0 +1,164 @@
+"""How every tree is stored, and how a node sends a row one way or the other.
+
+A node's children are adjacent: the left one is `child` places after it. Columns past the last
+feature are outcomes, whose bins are their cells.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.stored import ArrayOf, Indices, Stored
+from bosquet.engine.jit import frozen, inner, kernel
+from bosquet.engine.threads import map_in_threads
+
+# `cut` means, by kind: the first bin to go right; that bin less one; the first word of the bit
+# set of the bins that go right; the leaf's number.
+GAPS_LEFT, GAPS_RIGHT, LEVELS, LEAF = range(4)
+NODE = np.dtype([("column", "u2"), ("kind", "u2"), ("cut", "u4"), ("child", "u4")], align=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Trees(Stored):
+    """Trees end to end: tree t is `nodes[starts[t]:starts[t + 1]]`, root first.
+
+    Leaves are numbered in that order, across all trees. What they hold is the model's business.
+    """
+
+    nodes: Annotated[NDArray[np.void], ArrayOf(NODE)]
+    starts: Indices
+    level_sets: Annotated[NDArray[np.uint64], ArrayOf(np.uint64)]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def n_leaves(self) -> int:
+        return (len(self.nodes) + len(self)) // 2
+
+    @cached_property
+    def largest(self) -> int:
+        """The most nodes in one tree."""
+        return int(np.diff(self.starts).max(initial=0))
+
+    def nodes_of(self, tree: int) -> NDArray[np.void]:
+        return self.nodes[self.starts[tree] : self.starts[tree + 1]]
+
+    def check(self, bin_counts: NDArray[np.int64], is_category: NDArray[np.bool_]) -> None:
+        """Raise ValueError unless kernels can walk these trees, which may come from a file."""
+        starts = self.starts
+        if len(starts) < 1 or starts[0] != 0 or starts[-1] != len(self.nodes):
+            raise ValueError("the trees do not cover their nodes")
+        if (starts[1:] <= starts[:-1]).any():
+            raise ValueError("a tree has no root")
+        has_parent = np.zeros(len(self.nodes), np.bool_)
+        columns = frozen(bin_counts), frozen(is_category)
+        if not _are_walkable(self.nodes, starts, len(self.level_sets), *columns, has_parent):
+            raise ValueError("a node points outside its tree, its column or its values")
+
+
+@inner
+def _is_valid_split(node: Any, n_words: int, bin_counts: Any, is_category: Any) -> bool:
+    if node.column >= len(bin_counts):
+        return False
+    if is_category[node.column]:
+        return node.kind == LEVELS and node.cut + (bin_counts[node.column] + 63) // 64 <= n_words
+    return node.kind <= GAPS_RIGHT and 1 <= node.cut + node.kind < bin_counts[node.column]
+
+
+@kernel
+def _are_walkable(
+    nodes: Any, starts: Any, n_words: int, bin_counts: Any, is_category: Any, has_parent: Any
+) -> bool:
+    """Whether each node but the roots has exactly one parent, before it, and all indices hold."""
+    n_leaves = 0
+    for tree in range(len(starts) - 1):
+        for index in range(starts[tree], starts[tree + 1]):
+            node, left = nodes[index], index + nodes[index].child
+            if has_parent[index] == (index == starts[tree]):
+                return False
+            if node.kind == LEAF:
+                if node.cut != n_leaves or node.child != 0 or node.column != 0:
+                    return False
+                n_leaves += 1
+                continue
+            if not index < left < starts[tree + 1] - 1 or has_parent[left] or has_parent[left + 1]:
+                return False
+            if not _is_valid_split(node, n_words, bin_counts, is_category):
+                return False
+            has_parent[left] = has_parent[left + 1] = True
+    return True
+
+
+def words_for(n_bits: Any) -> Any:
+    """The 64-bit words of a bit set."""
+    return (n_bits + 63) // 64
+
+
+@kernel
+def _copy_renumbered(source: Any, target: Any, first_leaf: int, first_word: int) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+        kind = source[index].kind
+        target[index].cut += first_leaf * (kind == LEAF) + first_word * (kind == LEVELS)
+
+
+def join_trees(parts: Sequence[Trees], n_threads: int = 1) -> Trees:
+    sizes = [(len(part.nodes), part.n_leaves, len(part.level_sets)) for part in parts]
+    firsts = np.cumsum([(0, 0, 0), *sizes], axis=0, dtype=np.int64)
+    if firsts[-1].max() >= 2**32:
+        raise ValueError("The trees pass the limit of 2**32 nodes. Use fewer or smaller ones.")
+    nodes = np.empty(firsts[-1, 0], NODE)
+
+    def place(index: int) -> NDArray[np.int64]:
+        first_node, first_leaf, first_word = firsts[index]
+        _copy_renumbered(parts[index].nodes, nodes[first_node:], first_leaf, first_word)
+        return first_node + parts[index].starts[1:]
+
+    stops = map_in_threads(place, range(len(parts)), n_threads)
+    level_sets = np.concatenate([np.zeros(0, np.uint64), *(part.level_sets for part in parts)])
+    return Trees(nodes, np.concatenate([firsts[0, :1], *stops]), level_sets)
+
+
+@inner
+def has_bit(words: NDArray[np.uint64], first_word: int, bit: int) -> bool:
+    word = words[np.uint64(first_word + (np.int64(bit) >> 6))]
+    return (word >> np.uint64(bit & 63)) & np.uint64(1) != 0
+
+
+@inner
+def is_past_cut(bin_: int, kind: int, cut: int) -> bool:
+    # Where gaps go right, their bin 0 less one wraps round to the largest number.
+    return np.uint32(bin_ - kind) >= cut
+
+
+@inner
+def goes_right(node: Any, level_sets: NDArray[np.uint64], bin_: int) -> bool:
+    if node.kind == LEVELS:
+        return has_bit(level_sets, node.cut, bin_)
+    return is_past_cut(bin_, node.kind, node.cut)
+
+
+@inner
+def send_rows(
+    node: Any, level_sets: NDArray[np.uint64], bins: Any, rows: Any, spare: NDArray[np.uint32]
+) -> int:
+    """Move to the front of `rows` those whose `bins[row]` go left, and count them.
+
+    Both sides keep their order. Every row is written to both, so there is no branch to mispredict.
+    """
+    kind, cut = node.kind, node.cut
+    n_left = n_right = np.uint64(0)
+    for row in rows:
+        bin_ = bins[row]
+        right = has_bit(level_sets, cut, bin_) if kind == LEVELS else is_past_cut(bin_, kind, cut)
+        rows[n_left] = spare[n_right] = row
+        n_right += np.uint64(right)
+        n_left += np.uint64(not right)
+    for place in range(n_right):
+        rows[n_left + place] = spare[place]
+    return np.int64(n_left)

@@ -1,0 +1,190 @@
+"""What all estimators share. Everything that one learns is in a single record, `fitted_`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from bosquet.data.outcomes import Outcome
+from bosquet.data.schema import Schema
+from bosquet.data.stored import Floats, Stored
+from bosquet.data.targets import Target, read_target, read_weights
+from bosquet.distributions import CategoricalDistribution, Distribution
+from bosquet.engine.threads import count_threads, row_blocks
+from bosquet.models.parameters import check_parameters
+from bosquet.models.training import Encoder, Rows, read_training
+
+# Summaries of distributions are made this many rows at a time, so that memory stays flat.
+_SUMMARY_ROWS = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(Stored):
+    encoder: Encoder
+    target_name: str
+    gains: Floats  # By feature.
+    model: Any  # The family's own record. It has `n_nodes` and `check(bins)`.
+
+    def is_sound(self) -> Any:
+        n_features = len(self.encoder.schema.columns)
+        return isinstance(self.target_name, str) and len(self.gains) == n_features
+
+
+class Estimator(BaseEstimator):
+    """The base of every Bosquet model."""
+
+    fitted_: Fitted
+    _model_type: ClassVar[type]
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments unchanged, as scikit-learn asks."""
+        for name, value in arguments.items():
+            if name != "self":
+                setattr(self, name, value)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        return tags
+
+    @property
+    def _fitted(self) -> Fitted:
+        try:
+            return self.fitted_
+        except AttributeError:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet.") from None
+
+    @property
+    def schema_(self) -> Schema:
+        """What each feature was taken to be."""
+        return self._fitted.encoder.schema
+
+    @property
+    def outcome_name_(self) -> str:
+        return self._fitted.target_name
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self.schema_.columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        if not self.schema_.named:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(self.schema_.names, dtype=object)
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of the gain of all feature splits; zeros if there are none."""
+        gains = self._fitted.gains
+        return gains / (gains.sum() or 1.0)
+
+    @property
+    def n_nodes_(self) -> int:
+        return int(self._fitted.model.n_nodes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which `bosquet.load` reads."""
+        from bosquet.models.model_file import save
+
+        save(self, path)
+
+    @property
+    def _n_threads(self) -> int:
+        return count_threads(getattr(self, "n_jobs", 1))
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Rows]:
+        check_parameters(self.get_params(deep=False))
+        return read_training(X, y, sample_weight, self.categorical_features)
+
+    def _encode(self, X: Any) -> NDArray[Any]:
+        return self._fitted.encoder.schema.encode(X, type(self).__name__)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A model of one label. Its record has `classes`."""
+
+    @property
+    def classes_(self) -> NDArray[Any]:
+        return self._fitted.model.classes
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(rows, classes): the probabilities, in the order of `classes_`."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        return CategoricalDistribution(self.classes_, self.predict_proba(X), floored=True)
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Rows]:
+        schema, rows = super()._read_training(X, y, sample_weight)
+        _refuse_measurements(rows.target)
+        return schema, rows
+
+
+def _refuse_measurements(target: Target) -> None:
+    values = target.values
+    if (
+        values.dtype.kind == "f"
+        and not target.is_label
+        and (odd := values != np.rint(values)).any()
+    ):
+        raise ValueError(
+            f"Unknown label type: the target {target.name!r} holds continuous values such as "
+            f"{values[odd][0]:g}. A classifier needs labels."
+        )
+
+
+class DistributionModel(RegressorMixin, Estimator):
+    """A model whose prediction is a whole distribution. Its record has `outcome`."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = True  # `score` is a log density, not R².
+        return tags
+
+    @property
+    def outcome_(self) -> Outcome:
+        """The outcome as it was settled. Pass it as `outcome` to make other fits comparable."""
+        return self._fitted.model.outcome
+
+    def _distribution(self, table: NDArray[Any]) -> Distribution:
+        return self._fitted.model.distribution(self._fitted.encoder, table, self._n_threads)
+
+    def predict_distribution(self, X: Any) -> Distribution:
+        """The distribution of the outcome for each row."""
+        return self._distribution(self._encode(X))
+
+    def predict(self, X: Any, quantiles: Any = None) -> NDArray[Any]:
+        """Each row's mean (likeliest level, for a label), or its `quantiles` as (rows, levels)."""
+
+        def summarise(distribution: Distribution) -> NDArray[Any]:
+            if quantiles is not None:
+                return (distribution.quantile if np.ndim(quantiles) else distribution.ppf)(
+                    quantiles
+                )
+            is_label = isinstance(distribution, CategoricalDistribution)
+            return distribution.mode() if is_label else distribution.mean()
+
+        table = self._encode(X)
+        blocks = row_blocks(len(table), _SUMMARY_ROWS)
+        return np.concatenate([summarise(self._distribution(table[rows])) for rows in blocks])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The mean log density of y. Greater is better."""
+        table = self._encode(X)
+        weights = read_weights(sample_weight, len(table))
+        rows = Rows(table, read_target(y, len(table), weights), weights)
+        rows = rows if weights is None else rows[weights > 0]
+        blocks = (rows[block] for block in row_blocks(len(rows), _SUMMARY_ROWS))
+        scores = [self._distribution(each.table).logpdf(each.target.values) for each in blocks]
+        return float(np.average(np.concatenate(scores), weights=rows.weights))

@@ -1,0 +1,238 @@
+"""Partition trees and forests (Angelim and Leite, arXiv 2602.04042) as scikit-learn estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.outcomes import Categorical, Integer, declared_outcome
+from bosquet.data.targets import read_target
+from bosquet.engine.growth.grower import make_limits
+from bosquet.engine.trees import LEAF
+from bosquet.engine.walk import find_leaves
+from bosquet.models.bagging import Bagging
+from bosquet.models.base import Classifier, DistributionModel, Estimator, Fitted
+from bosquet.models.drawing import Drawable, Drawing, feature_conditions, name_levels, sent_right
+from bosquet.models.parameters import count_features, count_rows, seed_from
+from bosquet.models.partition_model import PartitionModel, PartitionPlan, fit_partition_model
+from bosquet.models.training import make_encoder, read_validation
+
+
+class _Partition(Estimator):
+    _model_type = PartitionModel
+
+    def _bagging(self) -> Bagging:
+        raise NotImplementedError
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Self:
+        schema, rows = self._read_training(X, y, sample_weight)
+        validation = read_validation(schema, X_val, y_val)
+        declared = declared_outcome(getattr(self, "outcome", Categorical()), rows.target)
+        min_rows = count_rows(self.min_samples_leaf, len(rows))
+        plan = PartitionPlan(
+            self._bagging(),
+            make_limits(self.max_leaf_nodes, self.max_depth, min_rows),
+            count_features(self.max_features, len(schema.columns)),
+            self.min_samples_split,
+            self.smoothing,
+            is_single=isinstance(self, _Tree),
+        )
+        encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
+        model, gains = fit_partition_model(plan, encoder, rows, declared, validation)
+        self.fitted_ = Fitted(encoder, rows.target.name, gains, model)
+        return self
+
+
+class _Tree(Drawable, _Partition):
+    def _bagging(self) -> Bagging:
+        return Bagging(1, False, None, seed_from(self.random_state), 1, False)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree."""
+        return self._fit(X, y, sample_weight, None, None)
+
+    def apply(self, X: Any, y: Any = None) -> NDArray[np.int64]:
+        """The index of the leaf that holds each row and its outcome.
+
+        A row reaches a leaf for every part of the outcome's range. Without y, this is the one
+        that holds its predicted median, or its likeliest level.
+        """
+        encoder, model, table = self._fitted.encoder, self._fitted.model, self._encode(X)
+        if y is None:
+            distribution = model.distribution(encoder, table, 1)
+            y = distribution.median() if model.cells.is_ordered else distribution.mode()
+        target = read_target(y, len(table))
+        cells = model.cells.cells_of(target)
+        if (cells < 0).any():
+            raise ValueError(f"No leaf holds the level {target.values[cells < 0].tolist()[0]!r}.")
+        binned = np.column_stack([encoder.bin(table, np.uint16), cells.astype(np.uint16)])
+        return find_leaves(model.trees, 0, binned)
+
+    def _drawing(self) -> Drawing:
+        encoder, model, name = self._fitted.encoder, self._fitted.model, self.outcome_name_
+        trees, grid = model.trees, model.cells.grid
+
+        def conditions(node: Any) -> tuple[str, str]:
+            if node["column"] < self.n_features_in_:
+                return feature_conditions(encoder, trees, node)
+            if not model.cells.is_ordered:
+                right = sent_right(trees, node, len(model.classes))
+                left_levels, right_levels = model.classes[~right], model.classes[right]
+                return name_levels(name, left_levels), name_levels(name, right_levels)
+            edge = grid.edges[np.searchsorted(grid.cell_of_piece, node["cut"])]
+            if isinstance(model.outcome, Integer):
+                return f"{name} <= {edge - 0.5:.0f}", f"{name} >= {edge + 0.5:.0f}"
+            signs = ("<=", ">") if grid.is_atom[node["cut"] - 1] else ("<", ">=")
+            return f"{name} {signs[0]} {edge:.10g}", f"{name} {signs[1]} {edge:.10g}"
+
+        def summary(index: int) -> str:
+            gain, inside, rows = model.notes[index]
+            counts = f"{inside:.6g} of {rows:.6g} rows"
+            return counts if trees.nodes[index]["kind"] == LEAF else f"{counts}, gain {gain:.6g}"
+
+        return Drawing(trees, conditions, summary)
+
+
+class _Forest(_Partition):
+    def _bagging(self) -> Bagging:
+        seed, size = seed_from(self.random_state), self.n_estimators
+        return Bagging(size, self.bootstrap, self.max_samples, seed, self._n_threads, self.verbose)
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Grow the trees, then choose the smoothing on `X_val` and `y_val`, or out of bag."""
+        return self._fit(X, y, sample_weight, X_val, y_val)
+
+
+class _PartitionClassifier(Classifier):
+    @property
+    def outcome_(self) -> Categorical:
+        return self._fitted.model.outcome
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(rows, classes): the probabilities, in the order of `classes_`."""
+        return self._fitted.model.masses(self._fitted.encoder, self._encode(X), self._n_threads)
+
+
+class PartitionTree(_Tree, DistributionModel):
+    """One tree that splits both the features and the outcome, and predicts a distribution.
+
+    Parameters
+    ----------
+    outcome : "auto", Continuous, Integer, Categorical, or a dict of these by column name
+    max_leaf_nodes, max_depth : int or None
+        Splits of the outcome count too. With a limit on leaves, growth is best-first.
+    min_samples_leaf : int or share
+        The fewest rows on each side of a feature split, whatever their outcome.
+    min_samples_split : int or "auto"
+        A node is split only if this many rows lie in its box of features and outcomes.
+    max_features : int, share, "sqrt", "log2" or None
+        How many features each node tries.
+    smoothing : float
+        How strongly a node is drawn toward its parent. 0 gives the paper's plain estimator.
+    max_bins : int
+        The most bins of a numeric feature.
+    categorical_features : names, indices or a mask
+        Numeric columns to treat as categories. Text and boolean columns always are.
+    random_state : int, generator or None
+    """
+
+    def __init__(
+        self,
+        *,
+        outcome: Any = "auto",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        min_samples_split: int | str = "auto",
+        max_features: float | str | None = None,
+        smoothing: float = 1.0,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class PartitionTreeClassifier(_Tree, _PartitionClassifier):
+    """`PartitionTree` for one label, as a scikit-learn classifier. It has the same parameters."""
+
+    def __init__(
+        self,
+        *,
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        min_samples_split: int | str = "auto",
+        max_features: float | str | None = None,
+        smoothing: float = 1.0,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class PartitionForest(_Forest, DistributionModel):
+    """The mean of many partition trees, smoothed as rows that they did not see suggest.
+
+    It takes the parameters of `PartitionTree`, and these.
+
+    Parameters
+    ----------
+    n_estimators : int
+    bootstrap : "auto", True or False
+        Each tree gets 80% of the rows, a draw with replacement, or all the rows.
+    max_samples : int, share or None
+        The size of each tree's draw, in place of those.
+    n_jobs : int
+        Threads; -1 is every CPU that the process may use. It does not change the model.
+    verbose : bool
+        Show a progress bar.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        outcome: Any = "auto",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        min_samples_split: int | str = "auto",
+        max_features: float | str | None = 0.75,
+        bootstrap: bool | str = "auto",
+        max_samples: float | None = None,
+        smoothing: float = 1.0,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class PartitionForestClassifier(_Forest, _PartitionClassifier):
+    """`PartitionForest` for one label, as a scikit-learn classifier. It has the same parameters."""
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        min_samples_split: int | str = "auto",
+        max_features: float | str | None = "sqrt",
+        bootstrap: bool | str = "auto",
+        max_samples: float | None = None,
+        smoothing: float = 1.0,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())

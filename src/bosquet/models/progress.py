@@ -1,0 +1,19 @@
+"""The progress bar that `verbose` asks for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress_bar(verbose: object, label: str, n_steps: int) -> Iterator[Callable[[], None]]:
+    """Yield a function that any thread may call after each step."""
+    if not verbose:
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=console.is_terminal, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=n_steps)
+        yield lambda: bar.advance(task)

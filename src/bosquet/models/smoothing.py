@@ -1,0 +1,95 @@
+"""How a partition model's density is blurred and sharpened, and choosing that on unseen rows."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.grid import Grid, gaussian_blur
+from bosquet.data.stored import Stored
+from bosquet.engine.cell_masses import Finish, make_finish, write_masses
+from bosquet.engine.threads import map_in_threads, row_blocks
+
+_WIDTHS = (0.0, 0.5, 0.8, 1.2, 1.7, 2.4, 3.3, 4.5, 6.0, 8.0, 11.0, 15.0, 20.0, 28.0)
+_POWERS = tuple(2 ** (step / 6) for step in range(-9, 14))
+# In nats per squared log of the power. A few easy rows would otherwise ask for certainty.
+_POWER_PENALTY = 2.0
+_BLOCK_ROWS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothing(Stored):
+    width: float = 0.0  # Of the Gaussian blur, in cells.
+    power: float = 1.0
+    base_share: float = 0.0
+
+    def is_sound(self) -> Any:
+        return 0 <= self.width < 1e6 and 0 < self.power < 16 and 0 <= self.base_share <= 1
+
+    def finish(self, grid: Grid) -> Finish:
+        blur = _blur_matrix(grid, self.width) if self.width else None
+        return make_finish(grid.measure, blur, self.power, self.base_share)
+
+
+def _blur_matrix(grid: Grid, width: float) -> NDArray[np.float64]:
+    """Each cell becomes a mean of those around it. Atoms neither give nor take."""
+    spread = np.flatnonzero(~grid.is_atom)
+    weights = gaussian_blur(len(spread), width)
+    weights = np.where(weights > 1e-3, weights, 0) * grid.measure[spread, None]
+    matrix = np.eye(len(grid.measure))
+    matrix[np.ix_(spread, spread)] = weights / weights.sum(axis=0)
+    return matrix
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Rows that the trees did not see."""
+
+    pooled: NDArray[np.float64]
+    cells: NDArray[np.int64]
+    weights: NDArray[np.float64]
+
+
+def choose_smoothing(
+    grid: Grid, unseen: Unseen, start: Smoothing, is_ordered: bool, n_threads: int
+) -> Smoothing:
+    """Walk downhill from `start` over the widths and powers."""
+    widths = _WIDTHS if is_ordered else _WIDTHS[:1]
+
+    def at(place: tuple[int, int]) -> Smoothing:
+        return replace(start, width=widths[place[0]], power=_POWERS[place[1]])
+
+    @functools.cache
+    def loss(place: tuple[int, int]) -> float:
+        smoothing = at(place)
+        penalty = _POWER_PENALTY * np.log(smoothing.power) ** 2 / len(unseen.cells)
+        return _loss(grid, unseen, smoothing.finish(grid), is_ordered) + penalty
+
+    place = (int(np.abs(np.subtract(widths, start.width)).argmin()), _POWERS.index(1.0) + 2)
+    while True:
+        # A wider blur goes with a higher power, so the valley runs diagonally.
+        steps = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))
+        around = [(place[0] + across, place[1] + up) for across, up in steps]
+        around = [(i, j) for i, j in around if 0 <= i < len(widths) and 0 <= j < len(_POWERS)]
+        best = around[int(np.argmin(map_in_threads(loss, around, n_threads)))]
+        if best == place:
+            return at(place)
+        place = best
+
+
+def _loss(grid: Grid, unseen: Unseen, finish: Finish, is_ordered: bool) -> float:
+    """The log loss, plus the log of the CRPS: a 1% change in scale moves each by about 0.01."""
+    every_cell = np.arange(len(grid.measure))
+    gaps = np.diff(grid.middles)
+    log_loss = crps = 0.0
+    for rows in row_blocks(len(unseen.cells), _BLOCK_ROWS):
+        cells, weights = unseen.cells[rows], unseen.weights[rows]
+        masses = np.empty((len(cells), len(every_cell)))
+        write_masses(unseen.pooled[rows], finish, every_cell, np.ones(len(every_cell)), masses)
+        log_loss -= (weights * np.log(masses[np.arange(len(cells)), cells])).sum()
+        if is_ordered:
+            errors = masses[:, :-1].cumsum(axis=1) - (every_cell[:-1] >= cells[:, None])
+            crps += np.einsum("r,rc,rc,c->", weights, errors, errors, gaps)
+    return float(log_loss / unseen.weights.sum() + (np.log(crps) if crps > 0 else 0.0))

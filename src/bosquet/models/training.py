@@ -1,0 +1,109 @@
+"""From what the user passes to `fit` to checked, binned arrays."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins, cuts_for_levels, cuts_for_numbers, sample_rows
+from bosquet.data.schema import Schema, infer_schema
+from bosquet.data.stored import Stored
+from bosquet.data.targets import Target, count_rows, read_target, read_weights
+from bosquet.engine.binning import CutIndex, bin_table, index_cuts
+from bosquet.engine.threads import map_in_threads
+
+MAX_ROWS = 2**31 - 1
+# Whole-number weights with a larger mean than this are taken to be sizes, not repeats.
+_MOST_REPEATS = 16
+_QUANTILE_ROWS = 65_536
+_THREADED_VALUES = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Stored):
+    """How a table becomes bins."""
+
+    schema: Schema
+    bins: Bins
+
+    def is_sound(self) -> Any:
+        kinds = [column.kind == "category" for column in self.schema.columns]
+        return isinstance(self.schema, Schema) and kinds == self.bins.is_category.tolist()
+
+    @cached_property
+    def index(self) -> CutIndex:
+        return index_cuts(self.bins)
+
+    def bin(self, table: NDArray[Any], dtype: Any, n_threads: int = 1) -> NDArray[Any]:
+        """The bins of a table that the schema has encoded."""
+        return bin_table(table, self.index, dtype, n_threads)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Encoded features with their target. Rows of weight 0 are gone."""
+
+    table: NDArray[Any]
+    target: Target
+    weights: NDArray[np.float64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        target = replace(self.target, values=self.target.values[rows])
+        return Rows(self.table[rows], target, None if self.weights is None else self.weights[rows])
+
+    @cached_property
+    def repeats(self) -> NDArray[np.float64] | None:
+        """The weights, if they can be read as how many times each row was seen."""
+        weights = self.weights
+        if weights is None or weights.max() > _MOST_REPEATS * len(weights):
+            return None
+        is_count = (weights == np.rint(weights)).all() and weights.mean() <= _MOST_REPEATS
+        return weights if is_count else None
+
+    @cached_property
+    def row_weights(self) -> NDArray[np.float64]:
+        """The weights in units of one row, so that their scale does not change a model."""
+        if self.weights is None:
+            return np.ones(len(self))
+        if self.repeats is not None:
+            return self.repeats
+        relative = np.maximum(self.weights / self.weights.max(), 1e-100)
+        return relative / relative.mean()
+
+
+def read_training(X: Any, y: Any, sample_weight: Any, categorical: Any) -> tuple[Schema, Rows]:
+    weights = read_weights(sample_weight, count_rows(X))
+    schema, table = infer_schema(X, categorical, weights)
+    if len(table) > MAX_ROWS:
+        raise ValueError(f"X has {len(table):,} rows; the limit is {MAX_ROWS:,}.")
+    rows = Rows(table, read_target(y, len(table), weights), weights)
+    return schema, rows if weights is None or weights.all() else rows[weights > 0]
+
+
+def read_validation(schema: Schema, X_val: Any, y_val: Any) -> Rows | None:
+    if (X_val is None) != (y_val is None):
+        raise ValueError("X_val and y_val must be passed together.")
+    if X_val is None:
+        return None
+    table = schema.encode(X_val)
+    return Rows(table, read_target(y_val, len(table)))
+
+
+def make_encoder(schema: Schema, rows: Rows, max_bins: int, n_threads: int) -> Encoder:
+    sample = sample_rows(len(rows), max(_QUANTILE_ROWS, 16 * max_bins))
+    weights = None if rows.weights is None else rows.row_weights
+    is_category = [column.kind == "category" for column in schema.columns]
+
+    def cuts_of(column: int) -> NDArray[np.float64]:
+        if is_category[column]:
+            return cuts_for_levels(len(schema.columns[column].levels))
+        return cuts_for_numbers(rows.table[:, column], weights, max_bins, sample)
+
+    n_threads = n_threads if rows.table.size > _THREADED_VALUES else 1
+    cuts = map_in_threads(cuts_of, range(len(is_category)), n_threads)
+    return Encoder(schema, Bins.of_columns(cuts, is_category))
