@@ -222,6 +222,13 @@ def test_levels_are_read_as_the_model_knows_them(save, capsys, levels, values, e
     assert ("1 row with a level that was unseen" in capsys.readouterr().err) == (nan in expected)
 
 
+def test_column_names_match_loosely_but_never_twice(save):
+    schema = Schema((Column("rain_mm"), Column("t"), Column("T")), named=True)
+    assert_array_equal(for_predict(save("T,t,Rain MM\n3,2,1\n"), schema), [[1, 2, 3]])
+    with pytest.raises(ValueError, match="no column 'T'"):
+        for_predict(save("t,rain_mm\n2,1\n"), schema)
+
+
 def test_a_wrong_kind_is_refused_at_prediction(save):
     with pytest.raises(ValueError, match="'day' holds '45293' in data row 1, which is not a date"):
         for_predict(save(CLEAN.replace("2024-01-02", "45293")), SCHEMA)

@@ -12,8 +12,9 @@ _ENDING = re.compile(r"(?<=\d)\.0*$|(?<=\w)\.$")
 
 
 def fold(text: str) -> str:
-    """Text without the accidents of typing: case, spacing, width, a last "." or ".0"."""
-    return _ENDING.sub("", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
+    """Text without the accidents of typing: case, spaces or "_", width, a last "." or ".0"."""
+    words = unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split()
+    return _ENDING.sub("", " ".join(words))
 
 
 class Matcher:

@@ -64,7 +64,7 @@ def open_source(path: Path, expected: Sequence[str]) -> Iterator[Source]:
         cause = str(error).partition("Possible ")[0].partition("\n\n")[0]
         raise ValueError(f"Cannot read {path}: {cause:.300}") from None
     except RuntimeError as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # How DuckDB reports Ctrl-C.
+        if "Query interrupted" in str(error):  # How DuckDB reports Ctrl-C.
             raise KeyboardInterrupt from None
         raise
 
