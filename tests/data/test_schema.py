@@ -207,6 +207,7 @@ def test_numbers_in_disguise_are_refused_unless_declared(values):
         ["10.0.0.1"],
         ["2.0 TDI", "1.6 HDi"],
         ["36 months", "60 months"],
+        ["<=50K", ">50K"],
     ],
 )
 def test_codes_stay_categories(values):

@@ -20,7 +20,8 @@ _NUMBER = re.compile(
 _CODE = re.compile(r"0\d+")
 _UNIT = re.compile(r"(?<=\d)\s?(°|[^\W\d])([^\W\d]|/){0,11}$")
 _DATE = re.compile(r"(\d{4}([-/.]\d\d?){2}|(\d\d?[-/.]){2}\d{4})([ T]\d.*)?")
-_WHOLE = re.compile(r"[-+]?\d+")
+# Whole numbers and bands ("<=50K", ">2.5") are common names of levels.
+_LEVEL_LIKE = re.compile(r"[-+]?\d+|[<>].*")
 
 # This many whole numbers still work as levels; more of them need their order.
 FEW_LEVELS = 20
@@ -47,7 +48,7 @@ def disguised_number(levels: Sequence[object]) -> str | None:
     words = [text for text in others if text.lower() not in GAP_WORDS]
     if len(words) > max(len(numbers) // 10, min(len(numbers) // 2, 3)):
         return None
-    fractions = [text for text in numbers if not _WHOLE.fullmatch(bare[text])]
+    fractions = [text for text in numbers if not _LEVEL_LIKE.fullmatch(bare[text])]
     if not fractions and (len(numbers) <= FEW_LEVELS or any(map(is_code, numbers))):
         return None
     return (words or others or fractions or numbers)[0]
