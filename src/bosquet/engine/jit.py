@@ -11,15 +11,18 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload
 
 from bosquet.data.stored import frozen
 
-__all__ = ["frozen", "generic", "inner", "kernel"]
+__all__ = ["frozen", "generic", "inner", "kernel", "outlined"]
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": True}
@@ -69,6 +72,30 @@ class _KernelCache(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
+class _CodeToLink(JITCodeLibrary):
+    """Holds an inner function as it was written.
+
+    Numba would optimise it and make machine code of it, and again for each function up the chain
+    of callers. Only the kernel at the top ever runs, so that is left to the kernel.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _CodeToLink(
+            self.state.targetctx.codegen(), self.state.func_id.func_name
+        )
+        return super().define_pipelines()
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile, on first use, a function that Python calls. It releases the GIL."""
     dispatcher = numba.njit(**_OPTIONS)(function)
@@ -79,7 +106,14 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call. It is inlined into them."""
-    return numba.njit(**_INNER_OPTIONS)(function)
+    return numba.njit(pipeline_class=_InnerCompiler, **_INNER_OPTIONS)(function)
+
+
+def outlined(function: Callable[..., Any]) -> Any:
+    """Like `inner`, for a large function with several callers: it is compiled only once."""
+    return numba.njit(pipeline_class=_InnerCompiler, **_INNER_OPTIONS | {"forceinline": False})(
+        function
+    )
 
 
 def generic(declaration: Callable[..., Any]) -> Any:
@@ -98,7 +132,7 @@ def generic(declaration: Callable[..., Any]) -> Any:
     def register(*owners: type) -> Callable[[Callable[..., Any]], None]:
         return lambda body: bodies.update(dict.fromkeys(owners, body))
 
-    options = {name: _INNER_OPTIONS[name] for name in ("error_model", "_nrt", "forceinline")}
+    options = _INNER_OPTIONS | {"pipeline_class": _InnerCompiler}
     overload(declaration, jit_options=options, strict=False)(choose)
     declaration.register = register  # type: ignore[attr-defined]
     return declaration

@@ -62,6 +62,28 @@ def element_pointer(context: Any, builder: Any, signature: Any, arguments: Any) 
     return builder.gep(array.data, [index])
 
 
+@intrinsic
+def flat(typing: Any, array: Any) -> Any:
+    """A contiguous array as one dimension, without the checks of `reshape`."""
+    result = array.copy(ndim=1)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = context.make_array(array)(context, builder, arguments[0])
+        view = context.make_array(result)(context, builder)
+        size = source.itemsize
+        context.populate_array(
+            view,
+            data=source.data,
+            shape=[source.nitems],
+            strides=[size],
+            itemsize=size,
+            meminfo=None,
+        )
+        return view._getvalue()
+
+    return (result(array), emit) if array.layout == "C" else None
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     """The `lanes` values from `array[index]` on."""
@@ -73,6 +95,34 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         return builder.load(builder.bitcast(pointer, target), align=1)
 
     return vector(array, index, lanes), emit
+
+
+@intrinsic(prefer_literal=True)
+def look_up(typing: Any, table: Any, keys: Any, index: Any, lanes: Any) -> Any:
+    """`table[key]` for the `lanes` unsigned keys from `keys[index]` on."""
+    vector = Vector(table.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries = context.make_array(table)(context, builder, arguments[0]).data
+        first = builder.gep(
+            context.make_array(keys)(context, builder, arguments[1]).data, [arguments[2]]
+        )
+        found = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        for place in map(_INT32, range(vector.lanes)):
+            key = context.cast(
+                builder, builder.load(builder.gep(first, [place])), keys.dtype, types.intp
+            )
+            found = builder.insert_element(found, builder.load(builder.gep(entries, [key])), place)
+        return found
+
+    return vector(table, keys, types.intp, lanes), emit
+
+
+@intrinsic
+def item_size(typing: Any, array: Any) -> Any:
+    """`array.itemsize` as a constant, so that a branch on it is settled at compile time."""
+    size = array.dtype.bitwidth // 8
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, size)
 
 
 @intrinsic
@@ -209,6 +259,22 @@ total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 
 
 @intrinsic
+def running_sum(typing: Any, vector: Any) -> Any:
+    """Each lane of an integer vector plus all the lanes before it."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, lanes, step = arguments[0], vector.lanes, 1
+        while step < lanes:
+            picks = [place - step if place >= step else lanes for place in range(lanes)]
+            mask = ir.Constant(ir.VectorType(_INT32, lanes), picks)
+            moved = builder.shuffle_vector(value, ir.Constant(value.type, None), mask)
+            value, step = builder.add(value, moved), 2 * step
+        return value
+
+    return vector(vector), emit
+
+
+@intrinsic
 def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
     """`first * second + addend`, in one instruction where there is one."""
 
@@ -218,6 +284,15 @@ def multiply_add(typing: Any, first: Any, second: Any, addend: Any) -> Any:
         return _call(builder, f"llvm.fmuladd.{_suffix(values[0].type)}", values[0].type, *values)
 
     return first(first, second, addend), emit
+
+
+@intrinsic
+def floor(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = arguments[0].type
+        return _call(builder, f"llvm.floor.{_suffix(kind)}", kind, arguments[0])
+
+    return vector(vector), emit
 
 
 @intrinsic

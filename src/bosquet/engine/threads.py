@@ -58,6 +58,12 @@ def row_blocks(n_rows: int, block_rows: int) -> list[slice]:
     return [slice(start, min(start + block_rows, n_rows)) for start in range(0, n_rows, block_rows)]
 
 
+def even_blocks(n_rows: int, most_rows: int, n_threads: int) -> list[slice]:
+    """Blocks as large as they may be, in a number that the threads can share evenly."""
+    n_blocks = n_threads * -(-n_rows // (most_rows * n_threads))
+    return row_blocks(n_rows, -(-n_rows // n_blocks))
+
+
 def map_in_threads(
     work: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> list[Result]:

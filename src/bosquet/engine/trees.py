@@ -48,6 +48,12 @@ class Trees(Stored):
     def nodes_of(self, tree: int) -> NDArray[np.void]:
         return self.nodes[self.starts[tree] : self.starts[tree + 1]]
 
+    def first(self, n_trees: int) -> "Trees":
+        nodes = self.nodes[: self.starts[n_trees]]
+        later_sets = self.nodes[len(nodes) :]["cut"][self.nodes[len(nodes) :]["kind"] == LEVELS]
+        n_words = later_sets.min(initial=len(self.level_sets))
+        return Trees(nodes, self.starts[: n_trees + 1], self.level_sets[:n_words])
+
     def check(self, bin_counts: NDArray[np.int64], is_category: NDArray[np.bool_]) -> None:
         """Raise ValueError unless kernels can walk these trees, which may come from a file."""
         starts = self.starts
@@ -125,13 +131,13 @@ def join_trees(parts: Sequence[Trees], n_threads: int = 1) -> Trees:
 
 
 @inner
-def has_bit(words: NDArray[np.uint64], first_word: int, bit: int) -> bool:
+def has_bit(words: NDArray[np.uint64], first_word: int, bit: int) -> Any:
     word = words[np.uint64(first_word + (np.int64(bit) >> 6))]
     return (word >> np.uint64(bit & 63)) & np.uint64(1) != 0
 
 
 @inner
-def is_past_cut(bin_: int, kind: int, cut: int) -> bool:
+def is_past_cut(bin_: int, kind: int, cut: int) -> Any:
     # Where gaps go right, their bin 0 less one wraps round to the largest number.
     return np.uint32(bin_ - kind) >= cut
 
@@ -161,4 +167,4 @@ def send_rows(
         n_left += np.uint64(not right)
     for place in range(n_right):
         rows[n_left + place] = spare[place]
-    return np.int64(n_left)
+    return int(np.int64(n_left))

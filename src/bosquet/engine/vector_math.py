@@ -33,6 +33,16 @@ def aligned_zeros(shape: tuple[int, ...]) -> NDArray[np.float64]:
 
 
 @inner
+def at_least(vector: Any, bound: Any) -> Any:
+    return simd.where(vector > bound, vector, bound)
+
+
+@inner
+def at_most(vector: Any, bound: Any) -> Any:
+    return simd.where(vector < bound, vector, bound)
+
+
+@inner
 def _polynomial(x: Any, coefficients: tuple[float, ...]) -> Any:
     value = simd.splat(coefficients[0], LANES)
     for index in range(1, len(coefficients)):
@@ -61,7 +71,7 @@ def times_log_ratio(top: Any, bottom: Any) -> Any:
 @inner
 def exp(x: Any) -> Any:
     """e to the power x, to about 1e-14. x is held between -700 and 700."""
-    x = simd.where(x > -700.0, simd.where(x < 700.0, x, 700.0), -700.0)
+    x = at_least(at_most(x, 700.0), -700.0)
     rounded = simd.multiply_add(x, 1 / _LOG_2, _ROUNDER)
     small = simd.multiply_add(rounded - _ROUNDER, -_LOG_2, x)
     scale = simd.reinterpret(rounded, np.int64) << _MANTISSA_BITS

@@ -53,7 +53,7 @@ class Bagging:
 
             def grow_one(tree: int) -> Result:
                 result = grow(self.draw(tree, weights))
-                advance()
+                advance(1)
                 return result
 
             return map_in_threads(grow_one, range(self.n_trees), self.n_threads)

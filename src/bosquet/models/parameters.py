@@ -43,6 +43,13 @@ _NOT_NEGATIVE = _real(lambda value: 0 <= value < math.inf, "a number of at least
 
 _RULES: dict[str, tuple[Rule, ...]] = {
     "bootstrap": (_one_of("auto", True, False),),
+    "class_weight": (
+        _one_of(None, "balanced"),
+        (lambda value: isinstance(value, Mapping), "a dict"),
+    ),
+    "early_stopping": (_one_of("auto", True, False),),
+    "l2_regularization": (_NOT_NEGATIVE,),
+    "learning_rate": (_real(lambda value: 0 < value <= 2, "above 0 and at most 2"),),
     "max_bins": (_whole(2, MAX_BINS),),
     "max_depth": (_one_of(None), _whole(1)),
     "max_features": (_one_of(None, "sqrt", "log2"), _whole(1), _SHARE),
@@ -51,6 +58,9 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "min_samples_leaf": (_whole(1), _real(lambda value: 0 < value < 1, "a share below 1")),
     "min_samples_split": (_one_of("auto"), _whole(1)),
     "n_estimators": (_whole(1, MAX_TREES),),
+    "n_iter_no_change": (_whole(1),),
+    "oob_score": (_one_of(True, False),),
+    "quantile": (_real(lambda value: 0 < value < 1, "between 0 and 1"),),
     "smoothing": (_NOT_NEGATIVE,),
 }
 
@@ -58,9 +68,18 @@ _RULES: dict[str, tuple[Rule, ...]] = {
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
         rules = _RULES.get(name, ())
+        if name == "n_estimators" and "early_stopping" in parameters:
+            rules += (_one_of(None),)
         if rules and not any(holds(value) for holds, _ in rules):
             allowed = " or ".join(wording for _, wording in rules)
             raise ValueError(f"{name} must be {allowed}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Check a parameter whose choices depend on the estimator."""
+    holds, wording = _one_of(*choices)
+    if not holds(value):
+        raise ValueError(f"{name} must be one of {wording}, not {value!r}.")
 
 
 def count_features(max_features: Any, n_features: int) -> int:

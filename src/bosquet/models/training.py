@@ -1,5 +1,6 @@
 """From what the user passes to `fit` to checked, binned arrays."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -48,6 +49,7 @@ class Rows:
     table: NDArray[Any]
     target: Target
     weights: NDArray[np.float64] | None = None
+    kept: NDArray[np.bool_] | None = None  # Which of the user's rows these are, if not all.
 
     def __len__(self) -> int:
         return len(self.table)
@@ -76,13 +78,20 @@ class Rows:
         return relative / relative.mean()
 
 
+def power_of_two_above(size: float) -> float:
+    """A number just above `size` that divides any other without rounding."""
+    return math.ldexp(1.0, math.frexp(size)[1])
+
+
 def read_training(X: Any, y: Any, sample_weight: Any, categorical: Any) -> tuple[Schema, Rows]:
     weights = read_weights(sample_weight, count_rows(X))
     schema, table = infer_schema(X, categorical, weights)
     if len(table) > MAX_ROWS:
         raise ValueError(f"X has {len(table):,} rows; the limit is {MAX_ROWS:,}.")
     rows = Rows(table, read_target(y, len(table), weights), weights)
-    return schema, rows if weights is None or weights.all() else rows[weights > 0]
+    if weights is None or weights.all():
+        return schema, rows
+    return schema, replace(rows[weights > 0], kept=weights > 0)
 
 
 def read_validation(schema: Schema, X_val: Any, y_val: Any) -> Rows | None:

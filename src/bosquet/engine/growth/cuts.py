@@ -15,7 +15,7 @@ from bosquet.engine.jit import generic, inner
 from bosquet.engine.trees import GAPS_LEFT, GAPS_RIGHT, LEVELS
 from bosquet.engine.vector_math import LANES
 
-# Ordered bins; ordered bins of which bin 0, the gaps, may go either way; levels with no order.
+# Ordered bins, none skipped; ordered bins, of which the gaps may go either way; unordered levels.
 ORDERED, WITH_GAPS, UNORDERED = range(3)
 
 
@@ -97,13 +97,18 @@ def _lay_out(criterion: Any, scan: Scan, histogram: Any, count: int) -> None:
 
 
 @inner
-def _best_prefix(criterion: Any, scan: Scan, count: int, min_rows: float, to_beat: float) -> Any:
-    """The best score above `to_beat` and the first cut that has it, or -1."""
-    most_rows = scan.totals[ROWS] - min_rows
+def best_prefix(
+    criterion: Any, left: Any, totals: Any, start: int, stop: int, min_rows: float, to_beat: float
+) -> Any:
+    """The best score above `to_beat` and the first cut that has it, or -1.
+
+    Cuts are read in whole vectors, so those just past `stop` must have no rows on one side.
+    """
+    most_rows = totals[ROWS] - min_rows
     best, places = simd.splat(to_beat, LANES), simd.splat(-1, LANES)
-    for first in range(0, count - 1, LANES):
-        rows = simd.load(scan.left, first, LANES)
-        scores = score_cuts(criterion, scan.left, scan.totals, first)
+    for first in range(start, stop, LANES):
+        rows = simd.load(left, first, LANES)
+        scores = score_cuts(criterion, left, totals, first)
         better = (scores > best) & (rows >= min_rows) & (rows <= most_rows)
         best = simd.where(better, scores, best)
         places = simd.where(better, simd.counting(LANES) + first, places)
@@ -129,11 +134,13 @@ def _write_levels(
 
 
 @inner
-def _write_cut(node: Any, scan: Scan, last: int, gaps_right: bool) -> None:
-    low, high = np.int64(scan.bins[last]), np.int64(scan.bins[last + 1])
-    node.kind = GAPS_RIGHT if gaps_right else GAPS_LEFT
-    # Bins that the node never saw go to the nearer side.
-    node.cut = (low + high + 2) // 2 - node.kind
+def write_cut(node: Any, low: Any, high: Any, gaps_right: bool) -> None:
+    """Make the split a cut between two occupied bins. Either is 0 to split gaps from values."""
+    if low == 0 or high == 0:
+        node.kind, node.cut = GAPS_LEFT, 1
+    else:
+        node.kind = GAPS_RIGHT if gaps_right else GAPS_LEFT
+        node.cut = (low + high + 2) // 2 - node.kind  # Bins between them go to the nearer side.
 
 
 @inner
@@ -157,7 +164,8 @@ def try_column(
     has_gaps = order == WITH_GAPS and bins[0] == 0
     if order == UNORDERED:
         for place in range(count):
-            scan.keys[place] = order_key(criterion, histogram[bins[place]], scan.totals)
+            sums = simd.flat(histogram)[bins[place] * count_lanes(criterion) :]
+            scan.keys[place] = order_key(criterion, sums, scan.totals)
         _sort_bins(bins, scan.keys, count)
     for gaps_last in range(1 + has_gaps):
         if gaps_last:
@@ -165,19 +173,20 @@ def try_column(
                 bins[place] = bins[place + 1]
             bins[count - 1] = 0
         _lay_out(criterion, scan, histogram, count)
-        to_beat, last = _best_prefix(criterion, scan, count, min_rows, to_beat)
+        to_beat, last = best_prefix(
+            criterion, scan.left, scan.totals, 0, count - 1, min_rows, to_beat
+        )
         if last < 0:
             continue
         if order == UNORDERED:
             _write_levels(growth, node, scan, count, last, n_bins)
-        elif has_gaps and (bins[last] == 0 or bins[last + 1] == 0):
-            node.kind, node.cut = GAPS_LEFT, 1  # Gaps against all values, unseen ones too.
-        elif has_gaps or order == ORDERED:
-            _write_cut(node, scan, last, gaps_last == 1)
-        else:  # A gap first met at prediction follows the majority.
-            _write_cut(
-                node, scan, last, 2 * scan.left[DENOMINATOR, last] < scan.totals[DENOMINATOR]
-            )
+        elif order == ORDERED:
+            node.kind, node.cut = GAPS_LEFT, bins[last + 1]
+        else:
+            # A gap first met at prediction follows the majority.
+            mostly_right = 2 * scan.left[DENOMINATOR, last] < scan.totals[DENOMINATOR]
+            gaps_right = gaps_last == 1 if has_gaps else mostly_right
+            write_cut(node, np.int64(bins[last]), np.int64(bins[last + 1]), gaps_right)
     return to_beat
 
 

@@ -20,10 +20,10 @@ from bosquet.engine.trees import LEAF, LEVELS, NODE, Trees, words_for
 
 _UNLIMITED = 2**31 - 1
 # The most words that examining two children can add to the level sets.
-_LEVEL_ROOM = 2 * words_for(1 << 16)
+LEVEL_ROOM = 2 * words_for(1 << 16)
 # The kernel comes back after splitting about this many rows, so that Ctrl-C is seen.
 _ROWS_PER_CALL = 20_000_000
-_DONE, _PAUSED, _NEEDS_NODES, _NEEDS_WORDS, _NEEDS_ROWS = range(5)
+DONE, _PAUSED, _NEEDS_NODES, _NEEDS_WORDS, _NEEDS_ROWS = range(5)
 
 
 def make_limits(max_leaf_nodes: int | None, max_depth: int | None, min_rows: int) -> Limits:
@@ -65,8 +65,8 @@ def _drop_first(heap: NDArray[np.int64], size: int, buds: Any, best_first: bool)
     heap[place] = last
 
 
-@kernel
-def _grow(splitter: Any, growth: Growth, limits: Limits) -> int:
+@inner
+def grow_some(splitter: Any, growth: Growth, limits: Limits) -> int:
     """Grow until the tree is done or needs Python; call again to go on."""
     progress, buds, heap = growth.progress[0], growth.buds, growth.waiting
     rows_split = 0
@@ -80,13 +80,13 @@ def _grow(splitter: Any, growth: Growth, limits: Limits) -> int:
                 progress.n_waiting += 1
         left = progress.n_examined = progress.n_nodes
         if progress.n_waiting == 0 or left >= limits.max_nodes:
-            return _DONE
+            return DONE
         parent = heap[0]
         if not limits.best_first:
             progress.free = buds[parent].free
         if left + 2 > len(buds):
             return _NEEDS_NODES
-        if progress.n_words + _LEVEL_ROOM > len(growth.level_sets):
+        if progress.n_words + LEVEL_ROOM > len(growth.level_sets):
             return _NEEDS_WORDS
         if progress.free + rows_to_copy(splitter, growth, parent) > len(growth.rows):
             return _NEEDS_ROWS
@@ -103,7 +103,12 @@ def _grow(splitter: Any, growth: Growth, limits: Limits) -> int:
 
 
 @kernel
-def _finish(
+def _grow(splitter: Any, growth: Growth, limits: Limits) -> int:
+    return grow_some(splitter, growth, limits)
+
+
+@inner
+def finish_nodes(
     nodes: Any, buds: Any, bin_counts: Any, level_sets: Any, gains: NDArray[np.float64]
 ) -> int:
     """Number the leaves, sum each column's gain, and keep only the level sets in use."""
@@ -124,6 +129,11 @@ def _finish(
     return n_words
 
 
+@kernel
+def _finish(nodes: Any, buds: Any, bin_counts: Any, level_sets: Any, gains: Any) -> int:
+    return finish_nodes(nodes, buds, bin_counts, level_sets, gains)
+
+
 class Grown(NamedTuple):
     """One finished tree. `growth` has its buds and rows, for working out what the leaves hold."""
 
@@ -132,17 +142,25 @@ class Grown(NamedTuple):
     gains: NDArray[np.float64]  # By column.
 
 
-def start_growth(rows: NDArray[Any], limits: Limits, seed: int, box_words: int = 0) -> Growth:
+def most_nodes(limits: Limits, n_rows: int) -> int:
+    """The size that a tree cannot pass by splitting features."""
+    by_depth = 2 ** (min(limits.max_depth, 31) + 1) - 1
+    return min(limits.max_nodes, by_depth, 2 * (n_rows // limits.min_rows) + 1)
+
+
+def start_growth(
+    rows: NDArray[Any], limits: Limits, seed: int, box_words: int = 0, capacity: int = 0
+) -> Growth:
     """A root that holds `rows`."""
     n_rows = len(rows)
-    capacity = min(limits.max_nodes, 2 * n_rows // limits.min_rows + 1, 1 << 16)
+    capacity = capacity or most_nodes(limits, n_rows)
     growth = Growth(
         progress=np.array([(1, 0, 0, 0, n_rows, seed)], PROGRESS),
         nodes=np.empty(capacity, NODE),
         buds=np.empty(capacity, BUD),
-        boxes=np.zeros((capacity, box_words), np.uint64),
+        boxes=np.empty((capacity, box_words), np.uint64),
         waiting=np.empty(capacity, np.int64),
-        level_sets=np.empty(2 * _LEVEL_ROOM, np.uint64),
+        level_sets=np.empty(2 * LEVEL_ROOM, np.uint64),
         rows=rows.astype(np.uint32),
         spare=np.empty(n_rows, np.uint32),
     )
@@ -165,7 +183,7 @@ _TO_ENLARGE = {
 
 
 def grow(splitter: Any, growth: Growth, limits: Limits, bin_counts: NDArray[np.int64]) -> Grown:
-    while (status := _grow(splitter, growth, limits)) != _DONE:
+    while (status := _grow(splitter, growth, limits)) != DONE:
         larger = {name: _doubled(getattr(growth, name)) for name in _TO_ENLARGE[status]}
         growth = growth._replace(**larger)
     n_nodes = int(growth.progress["n_nodes"][0])

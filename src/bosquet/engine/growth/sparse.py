@@ -26,6 +26,8 @@ from bosquet.engine.trees import send_rows, words_for
 from bosquet.engine.vector_math import aligned_zeros
 
 GROUP = 4
+# Scores this close are a tie, however their sums happened to be rounded.
+_ROUNDING = 1e-12
 MANY_LEVELS = 32
 
 
@@ -37,6 +39,7 @@ class Features(NamedTuple):
     is_category: NDArray[np.bool_]
     is_guarded: NDArray[np.bool_]  # The categories whose gains are discounted for chance.
     max_features: int
+    is_shuffled: bool  # Ties go to the feature tried first, which should not always be the same.
     order: NDArray[np.int64]  # A permutation of the features; a node tries its first ones.
     histograms: NDArray[np.float64]  # (GROUP, bins, lanes), all zero between searches.
     marks: NDArray[np.uint8]  # (GROUP, bins), likewise.
@@ -44,7 +47,13 @@ class Features(NamedTuple):
 
 
 def make_features(
-    binned: NDArray[Any], bins: Bins, max_features: int, n_lanes: int, n_bins: int, guard: bool
+    binned: NDArray[Any],
+    bins: Bins,
+    max_features: int,
+    n_lanes: int,
+    n_bins: int,
+    guard: bool,
+    shuffle: bool = False,
 ) -> Features:
     """`n_bins` is the most bins that anything but a feature will need."""
     room = 64 * int(words_for(max(n_bins, bins.counts.max())))
@@ -54,6 +63,7 @@ def make_features(
         bins.is_category,
         bins.is_category & (bins.counts > MANY_LEVELS) & guard,
         max_features,
+        shuffle or max_features < binned.shape[1],
         np.arange(binned.shape[1], dtype=np.int64),
         # The extra bins keep the four histograms from sharing cache sets.
         aligned_zeros((GROUP, room + 2, n_lanes)),
@@ -78,6 +88,12 @@ def impurity(criterion: Any, totals: Any) -> Any:
     """What the node would gain if every row could have a leaf of its own."""
 
 
+@generic
+def perfect_score(criterion: Any, totals: Any) -> Any:
+    """A score that no split can beat, so that the search may stop."""
+    return np.inf
+
+
 @inner
 def sum_rows(criterion: Any, totals: Any, rows: Any, n_inside: int) -> None:
     for lane in range(count_lanes(criterion)):
@@ -89,13 +105,13 @@ def sum_rows(criterion: Any, totals: Any, rows: Any, n_inside: int) -> None:
 @inner
 def _fill(criterion: Any, features: Features, columns: Any, rows: Any, n_inside: int) -> None:
     """Add `rows` to one histogram for each of `columns`, a tuple whose length is compiled in."""
-    n_lanes, n_bins = count_lanes(criterion), features.histograms.shape[1]
+    n_lanes, slot_size = count_lanes(criterion), features.histograms[0].size
     for place in range(len(rows)):
         row = rows[place]
         entry = read_row(criterion, row, place < n_inside)
         for slot in range(len(columns)):
             bin_ = features.binned[row, columns[slot]]
-            add_entry(criterion, features.histograms, (slot * n_bins + bin_) * n_lanes, entry)
+            add_entry(criterion, features.histograms, slot * slot_size + bin_ * n_lanes, entry)
             features.marks[slot, bin_] = 1
 
 
@@ -138,10 +154,12 @@ def search_features(
     node, bud, order, scan = growth.nodes[index], growth.buds[index], features.order, features.scan
     rows = growth.rows[bud.start : bud.stop]
     n_tried, any_varies = 0, False
+    enough = perfect_score(criterion, scan.totals)
     # As in scikit-learn, the choice goes on until it holds a feature that is not constant.
-    while n_tried < (features.max_features if any_varies else len(order)):
-        size = max(1, min(GROUP, features.max_features - n_tried))
-        if features.max_features < len(order):
+    while n_tried < (features.max_features if any_varies else len(order)) and to_beat < enough:
+        # Any feature that tells two rows apart is perfect, so they try one at a time.
+        size = max(1, min(GROUP, features.max_features - n_tried)) if len(rows) > 2 else 1
+        if features.is_shuffled:
             for place in range(n_tried, n_tried + size):
                 other = place + random_below(growth.progress[0], len(order) - place)
                 order[place], order[other] = order[other], order[place]
@@ -150,8 +168,9 @@ def search_features(
         if size == GROUP:
             columns = first, second, np.uint64(group[2]), np.uint64(group[3])
             _fill(criterion, features, columns, rows, bud.inside)
-        elif size > 1:
-            size = 2
+        elif size == 3:
+            _fill(criterion, features, (first, second, np.uint64(group[2])), rows, bud.inside)
+        elif size == 2:
             _fill(criterion, features, (first, second), rows, bud.inside)
         else:
             _fill(criterion, features, (first,), rows, bud.inside)
@@ -164,7 +183,7 @@ def search_features(
                 kind, handicap = UNORDERED if features.is_category[column] else WITH_GAPS, 0.0
                 if features.is_guarded[column]:
                     handicap = chance_gain(criterion, scan.totals, count)
-                bar = to_beat + handicap
+                bar = to_beat + handicap + _ROUNDING * abs(to_beat)
                 score = try_column(
                     criterion, scan, growth, node, histogram, count, n_bins, kind, min_rows, bar
                 )

@@ -82,7 +82,7 @@ def rows_to_copy(splitter: Any, growth: Growth, parent: int) -> int:
 
 
 @inner
-def random_below(progress: Any, bound: int) -> int:
+def random_below(progress: Any, bound: int) -> Any:
     """A random whole number under `bound`, from the tree's own SplitMix64 stream."""
     progress.random += np.uint64(0x9E3779B97F4A7C15)
     mixed = (progress.random ^ (progress.random >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

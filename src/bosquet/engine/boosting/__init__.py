@@ -1,0 +1,1 @@
+"""Gradient boosting: the losses, the passes over the rows, and the rounds."""

@@ -1,0 +1,162 @@
+"""One booster in training: its buffers, and growing it by some rounds."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins
+from bosquet.engine.boosting.passes import CURRENT, Passes
+from bosquet.engine.boosting.rounds import Draw, Harvest, Rules, run_rounds
+from bosquet.engine.growth.dense import make_dense_splitter
+from bosquet.engine.growth.grower import LEVEL_ROOM, most_nodes, start_growth
+from bosquet.engine.growth.packed import CHUNK_ROWS, PREFETCH_ROWS
+from bosquet.engine.jit import frozen
+from bosquet.engine.replay import BLOCK, MOST_LEAVES, STEP_FIELDS
+from bosquet.engine.team import team
+from bosquet.engine.trees import NODE, Trees, words_for
+from bosquet.engine.vector_math import LANES, aligned_zeros
+from bosquet.engine.walk import WALKS_AT_ONCE
+
+_STRETCH_ROWS = 4_096
+_MOST_STRETCHES = 256
+_MOST_REPEATS = 32
+_VALUES_PER_THREAD = 30_000  # With fewer rows times features, another thread only slows a tree.
+_VALUES_PER_CALL = 100_000_000
+_NODES_PER_CALL = 1 << 18
+
+
+@dataclass(frozen=True)
+class BinnedTable:
+    """A table's bins in the two layouts that boosting reads. Several boosters can share it."""
+
+    bins: Bins
+    by_row: NDArray[Any]
+    by_column: NDArray[Any]  # With the rows padded to whole blocks.
+
+    @classmethod
+    def of(cls, bins: Bins, by_row: NDArray[Any]) -> "BinnedTable":
+        n_rows, n_features = by_row.shape
+        by_column = np.zeros((n_features, n_rows + -n_rows % BLOCK), by_row.dtype)
+        for start in range(0, n_rows, _STRETCH_ROWS):  # A stretch stays in the cache as it turns.
+            stretch = by_row[start : start + _STRETCH_ROWS]
+            by_column[:, start : start + len(stretch)] = stretch.T
+        return cls(bins, frozen(by_row), frozen(by_column))
+
+
+class Objective(NamedTuple):
+    loss: int
+    level: float  # The quantile's; for several classes, their number.
+    y: NDArray[np.float64]
+    baseline: NDArray[np.float64]  # By output.
+
+
+class Rounds(NamedTuple):
+    """Some consecutive rounds."""
+
+    trees: Trees
+    values: NDArray[np.float64]  # By leaf.
+    gains: NDArray[np.float64]  # (rounds, features)
+    losses: NDArray[np.float64]  # Held out: before the first round, then after each.
+
+
+class Booster:
+    """Trains on the rows with `weights`, and measures its loss on those with `check_weights`."""
+
+    def __init__(
+        self,
+        table: BinnedTable,
+        objective: Objective,
+        weights: NDArray[np.float64],
+        check_weights: NDArray[np.float64] | None,
+        rules: Rules,
+        directions: NDArray[np.float64],
+        max_features: int,
+        seed: int,
+        n_threads: int,
+    ) -> None:
+        n_rows, n_padded = len(table.by_row), table.by_column.shape[1]
+        n_outputs, n_nodes = len(objective.baseline), most_nodes(rules.limits, n_rows) + 2
+        stretch = max(_STRETCH_ROWS, n_nodes * 8, n_padded // _MOST_STRETCHES) // BLOCK * BLOCK
+        n_stretches, n_leaves = -(-n_padded // stretch), n_nodes // 2 + 1
+
+        def padded(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
+            return np.concatenate([values, np.zeros(n_padded - n_rows)], dtype=dtype)
+
+        heaviest = weights.max()
+        are_repeats = heaviest <= _MOST_REPEATS and bool((weights == np.rint(weights)).all())
+        cap = (
+            np.inf if are_repeats else 64 * np.quantile(weights[weights > 0], 0.98, method="lower")
+        )
+        self._n_threads = max(1, min(n_threads, table.by_row.size // _VALUES_PER_THREAD))
+        self._splitter = make_dense_splitter(
+            table.by_row,
+            table.by_column,
+            table.bins,
+            directions,
+            max_features,
+            int(CHUNK_ROWS // heaviest) if are_repeats else CHUNK_ROWS,
+            n_nodes,
+            self._n_threads,
+        )
+        category_bins = table.bins.counts[table.bins.is_category]
+        self._words_per_split = int(words_for(category_bins.max(initial=0)))
+        growth = start_growth(
+            np.zeros(n_rows + PREFETCH_ROWS, np.uint32), rules.limits, seed, 0, n_nodes
+        )
+        level_sets = np.zeros(n_nodes * self._words_per_split + LEVEL_ROOM, np.uint64)
+        self._growth = growth._replace(level_sets=level_sets)
+        self._draw = Draw(
+            padded(weights, np.float32), np.empty(n_padded + 1, np.uint32), np.zeros(2)
+        )
+        self._check_total = 1.0 if check_weights is None else float(check_weights.sum())
+        self._passes = Passes(
+            loss=objective.loss,
+            level=float(objective.level),
+            y=padded(objective.y, np.float64),
+            weights=self._draw.weights.copy() if rules.row_share < 1 else self._draw.weights,
+            check_weights=np.zeros(0, np.float32)
+            if check_weights is None
+            else padded(check_weights, np.float32),
+            are_repeats=bool(are_repeats),
+            weight_cap=float(cap),
+            scores=aligned_zeros((n_outputs, n_padded)),
+            derivatives=aligned_zeros((n_outputs, 2, n_padded // 2)).view(np.float32),
+            stretch=stretch,
+            findings=np.zeros((n_stretches, n_outputs, 8)),
+            current=np.zeros(1, CURRENT),
+            steps=np.zeros((MOST_LEAVES, STEP_FIELDS), np.uint32),
+            level_bytes=level_sets.view(np.uint8),
+            leaves=np.zeros(n_padded, np.uint32),
+            leaf_sums=np.zeros((n_stretches, n_leaves, 4)),
+            leaf_values=np.zeros(n_leaves),
+            probabilities=aligned_zeros((n_stretches, n_outputs, LANES)),
+            walks=np.empty((n_stretches, 3, WALKS_AT_ONCE), np.uint32),
+        )
+        self._passes.scores[:] = objective.baseline[:, None]
+        self._rules, self._n_nodes = rules, n_nodes
+        by_time = _VALUES_PER_CALL // ((n_rows + 2_000) * table.by_row.shape[1] * n_outputs)
+        self.rounds_per_call = max(1, min(by_time, _NODES_PER_CALL // (n_nodes * n_outputs)))
+
+    def advance(self, n_rounds: int) -> Rounds:
+        n_trees, n_features = n_rounds * len(self._passes.scores), len(self._splitter.order)
+        room = n_trees * self._n_nodes
+        harvest = Harvest(
+            nodes=np.empty(room, NODE),
+            starts=np.zeros(n_trees + 1, np.int64),
+            level_sets=np.empty(room * self._words_per_split, np.uint64),
+            values=np.empty(room),
+            n_words=np.zeros(1, np.int64),
+            gains=np.zeros((n_rounds, n_features)),
+            losses=np.zeros(n_rounds + 1),
+            tree_gains=np.zeros(n_features),
+            numbers=np.zeros(self._n_nodes, np.uint32),
+        )
+        parts = self._passes, self._splitter, self._growth, self._rules, self._draw, harvest
+        with team(self._splitter.board, lambda: run_rounds(False, *parts), self._n_threads - 1):
+            run_rounds(True, *parts)
+        level_sets = harvest.level_sets[: harvest.n_words[0]].copy()
+        trees = Trees(harvest.nodes[: harvest.starts[-1]], harvest.starts, level_sets)
+        values = harvest.values[: trees.n_leaves].copy()
+        return Rounds(trees, values, harvest.gains, harvest.losses / self._check_total)

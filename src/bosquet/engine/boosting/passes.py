@@ -1,0 +1,201 @@
+"""The passes over all rows that each boosting round needs, a stretch of rows to a task.
+
+Stretches have a fixed length and their sums are added in order, so threads change no result.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.engine import simd
+from bosquet.engine.boosting.losses import MULTICLASS, descent, loss_of
+from bosquet.engine.growth.dense import DenseSplitter
+from bosquet.engine.growth.packed import pack_words
+from bosquet.engine.growth.state import Growth
+from bosquet.engine.jit import inner, outlined
+from bosquet.engine.links import soften
+from bosquet.engine.replay import BLOCK, MOST_LEAVES, add_leaf_values, replay
+from bosquet.engine.team import perform
+from bosquet.engine.vector_math import LANES, at_least, at_most
+from bosquet.engine.walk import walk_to_leaves
+
+DERIVE, ROUND_OFF, LOCATE, ADVANCE = range(2, 6)  # The jobs, after the splitter's.
+# What `DERIVE` finds out about each output in each stretch.
+TOP_GRADIENT, TOP_HESSIAN, SQUARES, HESSIAN, HELD_OUT_LOSS = range(5)
+
+# What the tasks of a job need to know of the current tree.
+CURRENT = np.dtype(
+    [
+        ("output", "i8"),
+        ("n_nodes", "i8"),
+        ("salt", "i8"),
+        ("gradient_scale", "f8"),  # Units for each 1 of gradient.
+        ("hessian_scale", "f8"),
+    ],
+    align=True,
+)
+
+
+class Passes(NamedTuple):
+    """Arrays by row are padded to whole blocks with rows of weight 0."""
+
+    loss: int
+    level: float
+    y: NDArray[np.float64]
+    weights: NDArray[np.float32]  # In this round's trees; 0 for rows held out or not drawn.
+    check_weights: NDArray[np.float32]  # In the held-out loss; empty if there is none.
+    # Whole-number weights multiply a row after rounding, which makes it exactly so many copies.
+    are_repeats: bool
+    weight_cap: float  # Otherwise, a cap keeps a few rows from taking all the units.
+    scores: NDArray[np.float64]  # (outputs, rows)
+    derivatives: NDArray[np.float32]  # (outputs, 2, rows): negative gradients, and curvatures.
+    stretch: int
+    findings: NDArray[np.float64]  # (stretches, outputs, findings)
+    current: NDArray[np.void]
+    steps: NDArray[np.uint32]  # The current tree, if it is small enough to replay.
+    level_bytes: NDArray[np.uint8]
+    leaves: NDArray[np.uint32]  # By row: the number of its leaf.
+    leaf_sums: NDArray[np.float64]  # (stretches, leaves, 2 copies x 2)
+    leaf_values: NDArray[np.float64]
+    probabilities: NDArray[np.float64]  # (stretches, outputs, LANES): work space.
+    walks: NDArray[np.uint32]  # (stretches, ...): work space.
+
+
+@inner
+def _read(array: NDArray[np.float32], first: int) -> Any:
+    return simd.convert(simd.load(array, first, LANES), np.float64)
+
+
+@inner
+def _search_weights(passes: Passes, first: int) -> Any:
+    """The factor on each row before rounding, and the one after."""
+    weights = _read(passes.weights, first)
+    if passes.are_repeats:
+        return at_most(weights, 1.0), weights
+    return at_most(weights, passes.weight_cap), simd.splat(1.0, LANES)
+
+
+@outlined
+def _derive(passes: Passes, task: int, start: int, stop: int) -> None:
+    """Work out every output's derivatives, their ranges, and the held-out loss."""
+    loss, level, derivatives = passes.loss, passes.level, passes.derivatives
+    if loss == MULTICLASS:
+        # The probabilities wait where the gradients will go.
+        probabilities = passes.probabilities[task]
+        for first in range(start, stop, LANES):
+            soften(passes.scores, first, probabilities, 0)
+            for output in range(len(probabilities)):
+                own = simd.load(probabilities[output], 0, LANES)
+                simd.store(derivatives[output, 0], first, simd.convert(own, np.float32))
+    for output in range(len(passes.scores)):
+        gradients, hessians = derivatives[output, 0], derivatives[output, 1]
+        top_gradient = top_hessian = squares = hessian_sum = held_out = simd.splat(0.0, LANES)
+        for first in range(start, stop, LANES):
+            y = simd.load(passes.y, first, LANES)
+            if loss == MULTICLASS:
+                y, score = (
+                    simd.where(y == output, simd.splat(1.0, LANES), 0.0),
+                    _read(gradients, first),
+                )
+            else:
+                score = simd.load(passes.scores, first, LANES)
+            gradient, hessian = descent(loss, level, y, score)
+            simd.store(gradients, first, simd.convert(gradient, np.float32))
+            simd.store(hessians, first, simd.convert(hessian, np.float32))
+            before, after = _search_weights(passes, first)
+            top_gradient = at_least(top_gradient, at_least(gradient, 0.0 - gradient) * before)
+            top_hessian = at_least(top_hessian, hessian * before)
+            squares += gradient * gradient * before * before * after
+            hessian_sum += hessian * before * after
+            if len(passes.check_weights):
+                weights = _read(passes.check_weights, first)
+                held_out += simd.where(weights > 0.0, loss_of(loss, level, y, score) * weights, 0.0)
+        found = passes.findings[task, output]
+        found[TOP_GRADIENT], found[TOP_HESSIAN] = (
+            simd.largest(top_gradient),
+            simd.largest(top_hessian),
+        )
+        found[SQUARES], found[HESSIAN] = simd.total(squares), simd.total(hessian_sum)
+        found[HELD_OUT_LOSS] = simd.total(held_out)
+
+
+@inner
+def _in_units(values: NDArray[np.float32], first: int, scale: Any, copies: Any, salt: int) -> Any:
+    """Scale some values and round them up or down at random, so that their sums stay unbiased.
+
+    The chance comes from a hash of the value, so copies of a row round alike.
+    """
+    own = simd.load(values, first, LANES)
+    hashed = simd.reinterpret(own, np.uint32) * (salt | 1)
+    chance = simd.convert(simd.reinterpret(hashed >> 8, np.int32), np.float64) * 2.0**-24
+    units = simd.floor(simd.multiply_add(simd.convert(own, np.float64), scale, chance))
+    return simd.convert(simd.convert(units * copies, np.int32), np.int64)
+
+
+@outlined
+def _round_off(passes: Passes, words: NDArray[np.int64], start: int, stop: int) -> None:
+    current = passes.current[0]
+    gradients, hessians = (
+        passes.derivatives[current.output, 0],
+        passes.derivatives[current.output, 1],
+    )
+    for first in range(start, stop, LANES):
+        before, after = _search_weights(passes, first)
+        gradient = _in_units(gradients, first, before * current.gradient_scale, after, current.salt)
+        hessian = _in_units(hessians, first, before * current.hessian_scale, after, current.salt)
+        simd.store(words, first, pack_words(gradient, hessian))
+
+
+@inner
+def _sum_by_leaf(passes: Passes, sums: Any, n_leaves: int, start: int, stop: int) -> None:
+    """Exact sums for the leaves' values. Odd and even rows add to two copies, to overlap."""
+    derivatives = passes.derivatives[passes.current[0].output]
+    for leaf in range(n_leaves):
+        simd.store(sums, 4 * leaf, simd.splat(0.0, 4))
+    for first in range(start, stop, LANES):
+        weights = _read(passes.weights, first)
+        gradient, hessian = (
+            _read(derivatives[0], first) * weights,
+            _read(derivatives[1], first) * weights,
+        )
+        for lane in range(LANES):
+            at = 4 * passes.leaves[np.uint64(first + lane)] + 2 * (lane & 1)
+            pair = simd.pack((simd.lane(gradient, lane), simd.lane(hessian, lane)))
+            simd.store(sums, at, simd.load(sums, at, 2) + pair)
+
+
+@outlined
+def _locate(
+    passes: Passes, splitter: DenseSplitter, growth: Growth, task: int, start: int, stop: int
+) -> None:
+    """Find every row's leaf, held-out rows included, and sum the leaves."""
+    n_leaves = (passes.current[0].n_nodes + 1) // 2
+    if n_leaves <= MOST_LEAVES:
+        for first in range(start, stop, BLOCK):
+            numbers = replay(
+                passes.steps[: n_leaves - 1], passes.level_bytes, splitter.columns, first
+            )
+            simd.store(passes.leaves, first, simd.convert(numbers, np.uint32))
+    else:
+        binned, leaves = splitter.binned[start:stop], passes.leaves[start:stop]
+        walk_to_leaves(growth.nodes, growth.level_sets, binned, passes.walks[task], leaves)
+        for row in range(len(binned)):
+            leaves[row] = growth.nodes[leaves[row]].cut
+    _sum_by_leaf(passes, passes.leaf_sums[task], n_leaves, start, stop)
+
+
+@perform.register(Passes)
+def _perform(passes: Passes, context: Any, job: int, task: int) -> None:
+    splitter, growth = context
+    start = task * passes.stretch
+    stop = min(start + passes.stretch, len(passes.y))
+    if job == DERIVE:
+        _derive(passes, task, start, stop)
+    elif job == ROUND_OFF:
+        _round_off(passes, splitter.words, start, stop)
+    elif job == LOCATE:
+        _locate(passes, splitter, growth, task, start, stop)
+    else:
+        scores = passes.scores[passes.current[0].output]
+        add_leaf_values(passes.leaf_values, passes.leaves[start:], stop - start, scores[start:])

@@ -1,0 +1,194 @@
+"""The splitter of classification and regression trees (Breiman, Friedman, Olshen and Stone).
+
+Here a cut's score is its gain: the fall in the weighted impurity.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.engine import simd
+from bosquet.engine.growth.cuts import count_lanes, keep_levels, order_key, score_cuts
+from bosquet.engine.growth.sparse import (
+    Features,
+    add_entry,
+    divide_by_feature,
+    impurity,
+    perfect_score,
+    read_row,
+    search_features,
+)
+from bosquet.engine.growth.state import (
+    DENOMINATOR,
+    EXTRA,
+    NUMERATOR,
+    ROWS,
+    Growth,
+    Limits,
+    divide,
+    examine,
+)
+from bosquet.engine.jit import generic, inner
+from bosquet.engine.vector_math import LANES, times_log_ratio
+
+FIRST_CLASS_LANE = 4
+_ROUNDING = 1e-11
+
+
+class CartSplitter(NamedTuple):
+    criterion: Any
+    features: Features
+
+
+class SquaredError(NamedTuple):
+    """For numbers. On an outcome of 0 and 1 it is half the Gini impurity, so it serves that too."""
+
+    weights: NDArray[np.float64]
+    y: NDArray[np.float64]
+    origin: float  # A value in the node. Sums taken from it keep their precision at any offset.
+
+
+class ClassImpurity(NamedTuple):
+    """Gini impurity or entropy. Only the classes in a node get lanes, so deep nodes have few."""
+
+    weights: NDArray[np.float64]
+    y: NDArray[np.uint16]
+    is_entropy: bool
+    lane_of_class: NDArray[np.uint32]  # 0 for a class that is not in the node.
+    class_of_lane: NDArray[np.uint32]
+    n_lanes: int
+    commonest_lane: int
+
+
+@generic
+def focus(criterion: Any, totals: NDArray[np.float64], rows: NDArray[np.uint32]) -> Any:
+    """Sum a node's rows, with its impurity in lane `EXTRA`; return the criterion for that node."""
+
+
+@impurity.register(SquaredError, ClassImpurity)
+def _impurity(criterion: Any, totals: Any) -> Any:
+    return totals[EXTRA]
+
+
+@perfect_score.register(SquaredError, ClassImpurity)
+def _perfect_score(criterion: Any, totals: Any) -> Any:
+    return totals[EXTRA] * (1 - _ROUNDING)
+
+
+@focus.register(SquaredError)
+def _focus_numbers(criterion: SquaredError, totals: Any, rows: Any) -> SquaredError:
+    origin = criterion.y[rows[0]]
+    weight = total = squares = 0.0
+    for row in rows:
+        offset = criterion.y[row] - origin
+        weight += criterion.weights[row]
+        total += criterion.weights[row] * offset
+        squares += criterion.weights[row] * offset * offset
+    totals[ROWS], totals[DENOMINATOR], totals[NUMERATOR] = len(rows), weight, total
+    totals[EXTRA] = squares - total * total / weight
+    return SquaredError(criterion.weights, criterion.y, origin)
+
+
+@read_row.register(SquaredError)
+def _read_number(criterion: SquaredError, row: int, is_inside: bool) -> Any:
+    weight = criterion.weights[row]
+    return simd.pack((1.0, weight, weight * (criterion.y[row] - criterion.origin), 0.0))
+
+
+@inner
+def _sides(left: Any, totals: Any, first: int) -> Any:
+    """The weight on each side of the cuts, and which cuts have any on the right after rounding."""
+    weight = simd.load(left[DENOMINATOR], first, LANES)
+    return weight, totals[DENOMINATOR] - weight, weight < totals[DENOMINATOR]
+
+
+@score_cuts.register(SquaredError)
+def _score_numbers(criterion: SquaredError, left: Any, totals: Any, first: int) -> Any:
+    weight, other_weight, is_real = _sides(left, totals, first)
+    whole = totals[DENOMINATOR]
+    excess = simd.load(left[NUMERATOR], first, LANES) * whole - weight * totals[NUMERATOR]
+    return simd.where(is_real, excess * excess / (weight * other_weight * whole), -np.inf)
+
+
+@count_lanes.register(ClassImpurity)
+def _count_class_lanes(criterion: ClassImpurity) -> int:
+    return (criterion.n_lanes + 3) // 4 * 4
+
+
+@focus.register(ClassImpurity)
+def _focus_classes(criterion: ClassImpurity, totals: Any, rows: Any) -> ClassImpurity:
+    weights, y, is_entropy, lane_of_class, class_of_lane, _, _ = criterion
+    n_lanes, whole = FIRST_CLASS_LANE, 0.0
+    for lane in range(FIRST_CLASS_LANE, class_of_lane[0]):  # Entry 0 counts the last node's lanes.
+        lane_of_class[class_of_lane[lane]] = 0
+    for row in rows:
+        if lane_of_class[y[row]] == 0:
+            lane_of_class[y[row]], class_of_lane[n_lanes], totals[n_lanes] = n_lanes, y[row], 0.0
+            n_lanes += 1
+        totals[lane_of_class[y[row]]] += weights[row]
+    class_of_lane[0], commonest = n_lanes, FIRST_CLASS_LANE
+    for lane in range(FIRST_CLASS_LANE, n_lanes):
+        whole += totals[lane]
+        is_tied = (
+            totals[lane] == totals[commonest] and class_of_lane[lane] < class_of_lane[commonest]
+        )
+        commonest = lane if totals[lane] > totals[commonest] or is_tied else commonest
+    totals[ROWS], totals[DENOMINATOR], totals[EXTRA] = len(rows), whole, 0.0
+    for weight in totals[FIRST_CLASS_LANE:n_lanes]:
+        totals[EXTRA] += weight * (np.log(whole / weight) if is_entropy else 1 - weight / whole)
+    return ClassImpurity(weights, y, is_entropy, lane_of_class, class_of_lane, n_lanes, commonest)
+
+
+@read_row.register(ClassImpurity)
+def _read_class(criterion: ClassImpurity, row: int, is_inside: bool) -> Any:
+    return criterion.weights[row], criterion.lane_of_class[criterion.y[row]]
+
+
+@add_entry.register(ClassImpurity)
+def _add_class(criterion: ClassImpurity, sums: Any, at: int, entry: Any) -> None:
+    weight, lane = entry
+    simd.store(sums, at, simd.load(sums, at, 2) + simd.pack((1.0, weight)))
+    simd.flat(sums)[np.uint64(at + lane)] += weight
+
+
+@order_key.register(ClassImpurity)
+def _order_by_commonest(criterion: ClassImpurity, sums: Any, totals: Any) -> Any:
+    # This finds the best set of levels for two classes, and a good one for more.
+    return sums[criterion.commonest_lane] / sums[DENOMINATOR]
+
+
+@score_cuts.register(ClassImpurity)
+def _score_classes(criterion: ClassImpurity, left: Any, totals: Any, first: int) -> Any:
+    weight, other_weight, is_real = _sides(left, totals, first)
+    whole, gain = totals[DENOMINATOR], simd.splat(0.0, LANES)
+    for lane in range(FIRST_CLASS_LANE, criterion.n_lanes):
+        own = simd.load(left[lane], first, LANES)
+        if criterion.is_entropy:
+            gain += times_log_ratio(own, weight) + times_log_ratio(totals[lane] - own, other_weight)
+        else:
+            excess = own * whole - weight * totals[lane]
+            gain += excess * excess
+    gain = gain + totals[EXTRA] if criterion.is_entropy else gain / (weight * other_weight * whole)
+    return simd.where(is_real, gain, -np.inf)
+
+
+@examine.register(CartSplitter)
+def _examine(splitter: CartSplitter, growth: Growth, limits: Limits, index: int) -> None:
+    node, bud, features = growth.nodes[index], growth.buds[index], splitter.features
+    if bud.stop - bud.start < 2 * limits.min_rows or bud.depth >= limits.max_depth:
+        return
+    totals = features.scan.totals
+    criterion = focus(splitter.criterion, totals, growth.rows[bud.start : bud.stop])
+    if totals[EXTRA] > 0:
+        # A split that gains nothing is taken too: its children's splits may gain, as in a XOR.
+        bar = -_ROUNDING * totals[EXTRA]
+        gain = search_features(criterion, features, growth, index, limits.min_rows, bar)
+        if gain > bar:
+            bud.gain = max(gain, 0.0)
+            keep_levels(growth, node, features.bin_counts[node.column])
+
+
+@divide.register(CartSplitter)
+def _divide(splitter: CartSplitter, growth: Growth, limits: Limits, parent: int, left: int) -> None:
+    divide_by_feature(splitter.features.binned, growth, parent, left)

@@ -1,0 +1,285 @@
+"""The splitter of boosted trees, whose nodes are few and large.
+
+Only the smaller child of a split is summed; the larger takes what is left of the parent's table.
+Threads share the features of a table, and the rows of a division.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins
+from bosquet.engine.growth.cuts import UNORDERED, Scan, keep_levels, make_scan, try_column
+from bosquet.engine.growth.newton import Newton, leaf_value, list_levels, own_score, try_numbers
+from bosquet.engine.growth.packed import BYTE_STRIDE, add_chunk, subtract, sum_words, unpack
+from bosquet.engine.growth.state import (
+    NO_SPLIT,
+    Growth,
+    Limits,
+    divide,
+    examine,
+    random_below,
+)
+from bosquet.engine.jit import frozen, inner, outlined
+from bosquet.engine.team import ARGUMENTS, make_board, perform, share
+from bosquet.engine.trees import send_rows
+from bosquet.engine.vector_math import LANES, aligned_zeros, whole_vectors
+
+FILL, SEND = range(2)  # The jobs.
+_SEND_ROWS = 8_192
+_SHARED_UPDATES = 6_000  # A smaller table is filled sooner than a helper can be told of it.
+_TABLE_BYTES = 1 << 28
+_NO_TABLE = -1
+_NEGLIGIBLE = 1e-12
+
+# What is set anew for each tree, in the units of the histograms.
+SCALES = np.dtype(
+    [("l2", "f8"), ("min_hessian", "f8"), ("level_prior", "f8"), ("level_cost", "f8")], align=True
+)
+
+
+class DenseSplitter(NamedTuple):
+    binned: NDArray[Any]  # (rows, features), for summing.
+    columns: NDArray[Any]  # (features, rows), for dividing.
+    bin_counts: NDArray[np.int64]
+    is_category: NDArray[np.bool_]
+    offsets: NDArray[np.int64]  # Where each feature's bins start in a table.
+    directions: NDArray[np.float64]  # By feature: 1 or -1 if it must be monotone, else 0.
+    is_bounded: bool
+    max_features: int
+    order: NDArray[np.int64]  # A permutation of the features; a node tries its first ones.
+    scales: NDArray[np.void]
+    words: NDArray[np.int64]  # By row.
+    chunk_rows: int
+    packed: NDArray[np.int64]
+    tables: NDArray[np.float64]
+    free_tables: NDArray[np.int64]  # A stack, with its size first.
+    table_of: NDArray[np.int64]  # By node.
+    bounds: NDArray[np.float64]  # By node: the range of its leaves' values.
+    level_sums: NDArray[np.float64]
+    scan: Scan
+    n_sent_left: NDArray[np.int64]  # By task.
+    board: NDArray[np.int64]
+    n_threads: int
+
+
+def make_dense_splitter(
+    binned: NDArray[Any],
+    columns: NDArray[Any],
+    bins: Bins,
+    directions: NDArray[np.float64],
+    max_features: int,
+    chunk_rows: int,
+    n_nodes: int,
+    n_threads: int,
+) -> DenseSplitter:
+    n_features, most_bins = binned.shape[1], whole_vectors(int(bins.counts.max()))
+    offsets = np.r_[0, np.cumsum(-(-bins.counts // LANES) * LANES)]
+    stride = BYTE_STRIDE if binned.itemsize == 1 else most_bins | LANES
+    table_size = int(offsets[-1]) | LANES
+    n_tables = 2 + min(n_nodes // 2, _TABLE_BYTES // (24 * table_size))
+    return DenseSplitter(
+        binned=binned,
+        columns=columns,
+        bin_counts=bins.counts,
+        is_category=bins.is_category,
+        offsets=frozen(offsets, np.int64),
+        directions=frozen(directions, np.float64),
+        is_bounded=bool(directions.any()),
+        max_features=max_features,
+        order=np.arange(n_features, dtype=np.int64),
+        scales=np.zeros(1, SCALES),
+        words=np.zeros(columns.shape[1], np.int64),
+        chunk_rows=chunk_rows,
+        packed=aligned_zeros((n_features * stride,)).view(np.int64),
+        tables=aligned_zeros((n_tables, 3, table_size)),
+        free_tables=np.zeros(n_tables + 1, np.int64),
+        table_of=np.zeros(n_nodes, np.int64),
+        bounds=np.zeros((n_nodes, 2)),
+        level_sums=np.zeros((most_bins, 4)),
+        scan=make_scan(4, most_bins),
+        n_sent_left=np.zeros(len(binned) // _SEND_ROWS + 1, np.int64),
+        board=make_board(),
+        n_threads=n_threads,
+    )
+
+
+@inner
+def reset(splitter: DenseSplitter) -> None:
+    """Get ready for a new tree."""
+    n_tables = splitter.free_tables[0] = len(splitter.tables)
+    for place in range(n_tables):
+        splitter.free_tables[n_tables - place] = place
+    splitter.table_of[0] = _NO_TABLE
+    splitter.bounds[0, 0], splitter.bounds[0, 1] = -np.inf, np.inf
+
+
+@inner
+def _release(splitter: DenseSplitter, index: int) -> None:
+    if splitter.table_of[index] != _NO_TABLE:
+        splitter.free_tables[0] += 1
+        splitter.free_tables[splitter.free_tables[0]] = splitter.table_of[index]
+        splitter.table_of[index] = _NO_TABLE
+
+
+@outlined
+def _fill_some_features(splitter: DenseSplitter, growth: Growth, task: int) -> None:
+    board, offsets, n_features = splitter.board, splitter.offsets, len(splitter.order)
+    index, sibling, n_tasks = board[ARGUMENTS], board[ARGUMENTS + 1], board[ARGUMENTS + 2]
+    first, stop = n_features * task // n_tasks, n_features * (task + 1) // n_tasks
+    bud, table = growth.buds[index], splitter.tables[splitter.table_of[index]]
+    stride = len(splitter.packed) // n_features
+    for start in range(bud.start, bud.stop, splitter.chunk_rows):
+        rows = growth.rows[start : min(start + splitter.chunk_rows, bud.stop)]
+        add_chunk(splitter.binned, splitter.words, rows, first, stop, splitter.packed)
+        for column in range(first, stop):
+            packed = splitter.packed[column * stride :]
+            unpack(packed, table, offsets[column], offsets[column + 1], start == bud.start)
+    if sibling >= 0:
+        subtract(splitter.tables[splitter.table_of[sibling]], table, offsets[first], offsets[stop])
+
+
+@outlined
+def _send_some_rows(splitter: DenseSplitter, growth: Growth, task: int) -> None:
+    index = splitter.board[ARGUMENTS]
+    node, bud = growth.nodes[index], growth.buds[index]
+    start = bud.start + task * _SEND_ROWS
+    rows, bins = (
+        growth.rows[start : min(start + _SEND_ROWS, bud.stop)],
+        splitter.columns[node.column],
+    )
+    spare = growth.spare[task * _SEND_ROWS :]
+    splitter.n_sent_left[task] = send_rows(node, growth.level_sets, bins, rows, spare)
+
+
+@perform.register(DenseSplitter)
+def _perform(splitter: DenseSplitter, growth: Growth, job: int, task: int) -> None:
+    if job == FILL:
+        _fill_some_features(splitter, growth, task)
+    else:
+        _send_some_rows(splitter, growth, task)
+
+
+@inner
+def _fill(splitter: DenseSplitter, growth: Growth, index: int, sibling: int) -> None:
+    """Sum a node's rows into a new table, and take them out of `sibling`'s, unless that is -1."""
+    splitter.table_of[index] = splitter.free_tables[splitter.free_tables[0]]
+    splitter.free_tables[0] -= 1
+    bud, board, n_features = growth.buds[index], splitter.board, len(splitter.order)
+    is_large = (bud.stop - bud.start) * n_features > _SHARED_UPDATES
+    n_tasks = min(splitter.n_threads, n_features) if is_large else 1
+    board[ARGUMENTS], board[ARGUMENTS + 1], board[ARGUMENTS + 2] = index, sibling, n_tasks
+    share(board, splitter, growth, FILL, n_tasks)
+
+
+@inner
+def _criterion(splitter: DenseSplitter, index: int, column: int) -> Newton:
+    scales, lower, upper = splitter.scales[0], splitter.bounds[index, 0], splitter.bounds[index, 1]
+    direction = splitter.directions[column]
+    limits = scales.l2, scales.min_hessian, scales.level_prior
+    return Newton(limits[0], limits[1], limits[2], splitter.is_bounded, lower, upper, direction)
+
+
+@inner
+def _search(splitter: DenseSplitter, growth: Growth, index: int, min_rows: int) -> None:
+    node, scan, order = growth.nodes[index], splitter.scan, splitter.order
+    table = splitter.tables[splitter.table_of[index]]
+    for lane in range(3):
+        scan.totals[lane] = table[lane, splitter.offsets[1] - 1]
+    unsplit = own_score(_criterion(splitter, index, 0), scan.totals)
+    best = least = unsplit + _NEGLIGIBLE * abs(unsplit)
+    for place in range(len(order)):
+        if place >= splitter.max_features and best > least:
+            break
+        if splitter.max_features < len(order):
+            other = place + random_below(growth.progress[0], len(order) - place)
+            order[place], order[other] = order[other], order[place]
+        column = order[place]
+        criterion, start = _criterion(splitter, index, column), splitter.offsets[column]
+        if splitter.is_category[column]:
+            sums, n_bins = splitter.level_sums, splitter.bin_counts[column]
+            count = list_levels(table, start, n_bins, scan, sums)
+            # Sorting levels by their gradients flatters a split more, the more levels there are.
+            handicap = max(count - 2, 0) * splitter.scales[0].level_cost
+            bar = best + handicap
+            score = try_column(
+                criterion, scan, growth, node, sums, count, n_bins, UNORDERED, min_rows, bar
+            )
+        else:
+            handicap, bar, stop = 0.0, best, splitter.offsets[column + 1]
+            score = try_numbers(criterion, scan, node, table, start, stop, min_rows, bar)
+        if score > bar:
+            node.column, best = column, score - handicap
+    if best > least:
+        growth.buds[index].gain = best - unsplit
+        keep_levels(growth, node, splitter.bin_counts[node.column])
+
+
+@inner
+def _may_split(growth: Growth, limits: Limits, index: int) -> bool:
+    bud = growth.buds[index]
+    has_room = growth.progress[0].n_nodes < limits.max_nodes and bud.depth < limits.max_depth
+    return has_room and bud.stop - bud.start >= 2 * limits.min_rows
+
+
+@examine.register(DenseSplitter)
+def _examine(splitter: DenseSplitter, growth: Growth, limits: Limits, index: int) -> None:
+    if _may_split(growth, limits, index):
+        if splitter.table_of[index] == _NO_TABLE:
+            _fill(splitter, growth, index, -1)
+        _search(splitter, growth, index, limits.min_rows)
+    # A large tree of a wide table runs out of tables; such a node's children are both summed.
+    if growth.buds[index].gain == NO_SPLIT or splitter.free_tables[0] == 0:
+        _release(splitter, index)
+
+
+@inner
+def _send(splitter: DenseSplitter, growth: Growth, parent: int) -> int:
+    """Order a node's rows, left side first, in the same way for any number of threads."""
+    bud = growth.buds[parent]
+    rows, n_tasks = growth.rows[bud.start : bud.stop], -((bud.start - bud.stop) // _SEND_ROWS)
+    splitter.board[ARGUMENTS] = parent
+    share(splitter.board, splitter, growth, SEND, n_tasks)
+    n_left = splitter.n_sent_left[0]
+    for task in range(1, n_tasks):
+        # Swap this stretch's left rows with the right rows that lie before them.
+        start, count = task * _SEND_ROWS, splitter.n_sent_left[task]
+        n_swaps = min(count, start - n_left)
+        early, late = rows[n_left:], rows[start + count - n_swaps :]
+        for place in range(n_swaps):
+            early[place], late[place] = late[place], early[place]
+        n_left += count
+    return n_left
+
+
+@inner
+def _bound_children(splitter: DenseSplitter, growth: Growth, parent: int, left: int) -> None:
+    """Under a monotone split, the children's ranges meet halfway between their values."""
+    node, bounds = growth.nodes[parent], splitter.bounds
+    for side in range(2):
+        bounds[left, side] = bounds[left + 1, side] = bounds[parent, side]
+    criterion = _criterion(splitter, parent, node.column)
+    if criterion.direction != 0 and node.cut + node.kind > 1:
+        middle = 0.0
+        for child in range(left, left + 2):
+            bud = growth.buds[child]
+            gradient, hessian = sum_words(splitter.words, growth.rows[bud.start : bud.stop])
+            middle += leaf_value(criterion, gradient, hessian) / 2
+        rises = int(criterion.direction > 0)
+        bounds[left, rises] = bounds[left + 1, 1 - rises] = middle
+
+
+@divide.register(DenseSplitter)
+def _divide(
+    splitter: DenseSplitter, growth: Growth, limits: Limits, parent: int, left: int
+) -> None:
+    bud, table_of = growth.buds[parent], splitter.table_of
+    n_left = _send(splitter, growth, parent)
+    growth.buds[left].stop = growth.buds[left + 1].start = bud.start + n_left
+    _bound_children(splitter, growth, parent, left)
+    smaller = left + (2 * n_left > bud.stop - bud.start)
+    larger = 2 * left + 1 - smaller
+    table_of[smaller], table_of[larger] = _NO_TABLE, table_of[parent]
+    if table_of[larger] != _NO_TABLE and _may_split(growth, limits, larger):
+        _fill(splitter, growth, smaller, larger)

@@ -1,0 +1,122 @@
+"""Histograms of gradients in which a row is a single 64-bit addition.
+
+A row's word holds its gradient and hessian, rounded to whole units, and a count of 1. The fields
+have room for one chunk of rows; after each chunk they are unpacked into a *table* of running sums,
+(3 lanes, bins). All sums are of whole numbers, so they are exact in any order, and a node's table
+less one child's is the other child's.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.engine import simd
+from bosquet.engine.growth.state import DENOMINATOR, NUMERATOR, ROWS
+from bosquet.engine.jit import inner
+from bosquet.engine.vector_math import LANES
+
+_COUNT_BITS, _HESSIAN_BITS = 12, 24
+CHUNK_ROWS = (1 << _COUNT_BITS) - 1
+# The most units that one row can have.
+HESSIAN_UNITS = 1 << (_HESSIAN_BITS - _COUNT_BITS)
+GRADIENT_UNITS = 1 << (63 - _HESSIAN_BITS - 2 * _COUNT_BITS)
+# Words between two features' histograms of byte bins: an odd number of cache lines, or features
+# with few bins would all compete for the same cache sets.
+BYTE_STRIDE = 264
+PREFETCH_ROWS = 24
+# The length of a tuple is known when a kernel is compiled.
+_ONE, _TWO, _FOUR, _EIGHT, _TWELVE = ((0,) * width for width in (1, 2, 4, 8, 12))
+
+
+@inner
+def pack_words(gradients: Any, hessians: Any) -> Any:
+    """The words of rows whose gradients and hessians are int64 vectors of units."""
+    return (gradients << _HESSIAN_BITS + _COUNT_BITS) + (hessians << _COUNT_BITS) + 1
+
+
+@inner
+def sum_words(words: NDArray[np.int64], rows: NDArray[np.uint32]) -> tuple[int, int]:
+    """The gradient and the hessian of some rows, in units."""
+    gradient = hessian = 0
+    for row in rows:
+        gradient += words[row] >> _HESSIAN_BITS + _COUNT_BITS
+        hessian += (words[row] >> _COUNT_BITS) & (1 << _HESSIAN_BITS) - 1
+    return gradient, hessian
+
+
+@inner
+def _add_rows(
+    binned: Any, words: Any, rows: Any, first: int, width: Any, stride: int, packed: Any
+) -> None:
+    """Add rows to the histograms of `len(width)` features from `first` on."""
+    bins, histograms, n_columns = (
+        simd.flat(binned)[first:],
+        packed[first * stride :],
+        binned.shape[1],
+    )
+    for place in range(len(rows)):
+        ahead = simd.lane(simd.load(rows, place + PREFETCH_ROWS, 1), 0)
+        simd.prefetch(bins, ahead * n_columns)
+        simd.prefetch(words, ahead)
+        row = rows[place]
+        word, own = words[row], bins[row * n_columns :]
+        for column in range(len(width)):
+            histograms[np.uint64(column * stride + own[column])] += word
+
+
+@inner
+def add_chunk(binned: Any, words: Any, rows: Any, first: int, stop: int, packed: Any) -> None:
+    """Add at most `CHUNK_ROWS` rows to the histograms of features `first` to `stop`.
+
+    `rows` must be followed in memory by `PREFETCH_ROWS` more entries.
+    """
+    stride = BYTE_STRIDE if simd.item_size(binned) == 1 else len(packed) // binned.shape[1]
+    # Each width is compiled as a loop of its own, with the features unrolled.
+    while first < stop:
+        left = stop - first
+        if left >= 12:
+            _add_rows(binned, words, rows, first, _TWELVE, stride, packed)
+            first += 12
+        elif left >= 8:
+            _add_rows(binned, words, rows, first, _EIGHT, stride, packed)
+            first += 8
+        elif left >= 4:
+            _add_rows(binned, words, rows, first, _FOUR, stride, packed)
+            first += 4
+        elif left >= 2:
+            _add_rows(binned, words, rows, first, _TWO, stride, packed)
+            first += 2
+        else:
+            _add_rows(binned, words, rows, first, _ONE, stride, packed)
+            first += 1
+
+
+@inner
+def _add_to_lane(table: Any, lane: int, at: int, units: Any, is_first: bool) -> None:
+    sums = simd.convert(simd.convert(units, np.int32), np.float64)
+    if not is_first:
+        sums += simd.load(table[lane], at, LANES)
+    simd.store(table[lane], at, sums)
+
+
+@inner
+def unpack(packed: NDArray[np.int64], table: Any, start: int, stop: int, is_first: bool) -> None:
+    """Move one feature's histogram into its bins, `start` to `stop`, of a table."""
+    before = 0
+    for at in range(start, stop, LANES):
+        running = simd.running_sum(simd.load(packed, at - start, LANES)) + before
+        simd.store(packed, at - start, simd.splat(0, LANES))
+        before = simd.lane(running, LANES - 1)
+        hessians = (running >> _COUNT_BITS) & (1 << _HESSIAN_BITS) - 1
+        _add_to_lane(table, ROWS, at, running & CHUNK_ROWS, is_first)
+        _add_to_lane(table, DENOMINATOR, at, hessians, is_first)
+        _add_to_lane(table, NUMERATOR, at, running >> _HESSIAN_BITS + _COUNT_BITS, is_first)
+
+
+@inner
+def subtract(table: Any, part: Any, start: int, stop: int) -> None:
+    for lane in range(3):
+        for at in range(start, stop, LANES):
+            rest = simd.load(table[lane], at, LANES) - simd.load(part[lane], at, LANES)
+            simd.store(table[lane], at, rest)

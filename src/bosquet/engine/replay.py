@@ -1,0 +1,142 @@
+"""Predicting with small trees, a block of rows at a time, without a branch or a look-up per split.
+
+Each row carries the number of its current leaf, at first 0. A tree's splits are replayed in order:
+split s takes the rows of one leaf, and gives those that go right the new number s + 1. That is a
+few byte-wide vector instructions for the whole block.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.engine import simd
+from bosquet.engine.binning import CutIndex, bin_column
+from bosquet.engine.jit import frozen, inner, kernel
+from bosquet.engine.links import apply_link
+from bosquet.engine.trees import LEAF, LEVELS, Trees
+from bosquet.engine.vector_math import LANES
+
+BLOCK = 128
+MOST_LEAVES = 256
+# A step is a row of a uint32 table. For a split on levels, `BYTES` is the length of its bit set.
+LEAF_SPLIT, COLUMN, CUT, KIND, BYTES = range(5)
+STEP_FIELDS = 5
+
+
+class Script(NamedTuple):
+    """Trees as steps. Tree t has leaves `starts[t]:starts[t + 1]`; the last has no step."""
+
+    steps: NDArray[np.uint32]
+    starts: NDArray[np.int64]
+    values: NDArray[np.float64]  # By leaf, numbered as the steps leave them.
+    level_bytes: NDArray[np.uint8]
+
+
+@inner
+def write_steps(nodes: Any, bin_counts: Any, steps: Any, numbers: Any) -> None:
+    """Turn one tree into steps. `numbers` gets the number that rows carry in each node."""
+    numbers[0], n_steps = 0, 0
+    for index in range(len(nodes)):
+        node = nodes[index]
+        if node.kind != LEAF:
+            step = steps[n_steps]
+            step[LEAF_SPLIT], step[COLUMN], step[KIND] = numbers[index], node.column, node.kind
+            step[CUT], step[BYTES] = node.cut, (bin_counts[node.column] + 7) // 8
+            n_steps += 1
+            numbers[index + node.child], numbers[index + node.child + 1] = numbers[index], n_steps
+
+
+@kernel
+def _write_script(
+    nodes: Any, starts: Any, values: Any, bin_counts: Any, numbers: Any, steps: Any, out: Any
+) -> None:
+    for tree in range(len(starts) - 1):
+        own, first_leaf = nodes[starts[tree] : starts[tree + 1]], (starts[tree] + tree) // 2
+        write_steps(own, bin_counts, steps[first_leaf:], numbers)
+        for index in range(len(own)):
+            if own[index].kind == LEAF:
+                out[first_leaf + numbers[index]] = values[own[index].cut]
+
+
+def write_script(trees: Trees, values: NDArray[np.float64], bin_counts: Any) -> Script:
+    """The script of trees that have at most `MOST_LEAVES` leaves each."""
+    steps, reordered = np.zeros((len(values), STEP_FIELDS), np.uint32), np.empty(len(values))
+    numbers = np.empty(trees.largest, np.uint32)
+    _write_script(trees.nodes, trees.starts, values, bin_counts, numbers, steps, reordered)
+    starts = (trees.starts + np.arange(len(trees.starts))) // 2
+    level_bytes = trees.level_sets.astype("<u8").view(np.uint8)
+    return Script(frozen(steps), frozen(starts), frozen(reordered), frozen(level_bytes))
+
+
+@inner
+def _in_level_set(bins: Any, level_bytes: Any) -> Any:
+    chosen, places = bins & 0, bins >> 3
+    for place in range(len(level_bytes)):
+        chosen = simd.where(places == place, level_bytes[place], chosen)
+    return (chosen >> (bins & 7)) & 1 != 0
+
+
+@inner
+def replay(steps: Any, level_bytes: Any, columns: Any, first_row: int) -> Any:
+    """The leaf numbers of `BLOCK` rows of `columns`, a (features, rows) array of bins."""
+    numbers = simd.splat(np.uint8(0), BLOCK)
+    for index in range(len(steps)):
+        step = steps[index]
+        bins = simd.load(columns, step[COLUMN] * columns.shape[1] + first_row, BLOCK)
+        here = numbers == step[LEAF_SPLIT]
+        if step[KIND] == LEVELS:
+            right = _in_level_set(bins, level_bytes[8 * step[CUT] :][: step[BYTES]])
+            numbers = simd.where(here & right, index + 1, numbers)
+        else:  # As in `is_past_cut`, the gaps' bin wraps round if they go right.
+            numbers = simd.where(here & (bins - step[KIND] >= step[CUT]), index + 1, numbers)
+    return numbers
+
+
+@inner
+def add_leaf_values(values: Any, numbers: Any, n_rows: int, sums: Any) -> None:
+    """`sums[row] += values[numbers[row]]`, for `n_rows` rounded up to whole vectors."""
+    for first in range(0, n_rows, LANES):
+        simd.store(
+            sums, first, simd.load(sums, first, LANES) + simd.look_up(values, numbers, first, LANES)
+        )
+
+
+@kernel
+def predict_rows(
+    values: NDArray[np.float64],
+    row_step: int,
+    column_step: int,
+    keys: NDArray[np.float64],
+    key_starts: NDArray[np.int64],
+    used: NDArray[np.int64],
+    steps: NDArray[np.uint32],
+    starts: NDArray[np.int64],
+    leaf_values: NDArray[np.float64],
+    level_bytes: NDArray[np.uint8],
+    baseline: NDArray[np.float64],
+    link: int,
+    columns: Any,
+    numbers: NDArray[np.uint8],
+    sums: NDArray[np.float64],
+    out: NDArray[np.float64],
+) -> None:
+    """Bin, replay and link the rows of `out`, all in one call, which is what small batches need.
+
+    `used` lists the columns that the trees split. `columns` (features, BLOCK), `numbers` (BLOCK)
+    and `sums` (outputs, BLOCK) are work space. Tuples would be slower to pass than their parts.
+    """
+    index, n_outputs = CutIndex(keys, key_starts), len(baseline)
+    for first in range(0, len(out), BLOCK):
+        n_rows = min(BLOCK, len(out) - first)
+        for column in used:
+            own = values[first * row_step + column * column_step :]
+            bin_column(own, row_step, index, column, columns[column], n_rows)
+        for output in range(n_outputs):
+            for row in range(BLOCK):
+                sums[output, row] = baseline[output]
+            for tree in range(output, len(starts) - 1, n_outputs):
+                own_steps = steps[starts[tree] : starts[tree + 1] - 1]
+                simd.store(numbers, 0, replay(own_steps, level_bytes, columns, 0))
+                add_leaf_values(leaf_values[starts[tree] :], numbers, n_rows, sums[output])
+        apply_link(link, sums, n_rows, out[first:])

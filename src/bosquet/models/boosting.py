@@ -1,0 +1,303 @@
+"""Leaf-wise histogram gradient boosting."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.outcomes import numbers_of
+from bosquet.data.schema import Schema
+from bosquet.data.targets import Target
+from bosquet.engine.boosting import losses
+from bosquet.engine.boosting.booster import BinnedTable
+from bosquet.engine.growth.grower import make_limits
+from bosquet.models.base import Fitted
+from bosquet.models.boosting_model import Boosted, BoostingPlan, Problem, assign_folds
+from bosquet.models.parameters import check_choice, count_features, count_rows, seed_from
+from bosquet.models.point import (
+    PointClassifier,
+    PointEstimator,
+    PointModel,
+    PointRegressor,
+    class_weights,
+    codes_among,
+    read_classes,
+)
+from bosquet.models.progress import progress_bar
+from bosquet.models.training import Rows, make_encoder, read_validation
+
+_MOST_ROUNDS = 2_000
+_PLAIN_ROUNDS = 100
+_N_FOLDS = 5
+_ROWS_FOR_ONE_FOLD = 5_000  # From here on, one held-out fifth is enough to tell when to stop.
+_REGRESSION_LOSSES = {
+    "squared_error": losses.SQUARED,
+    "absolute_error": losses.PINBALL,
+    "quantile": losses.PINBALL,
+    "poisson": losses.POISSON,
+    "gamma": losses.GAMMA,
+}
+
+
+class _Boosting(PointEstimator):
+    def _read_targets(
+        self, rows: Rows, validation: Rows | None
+    ) -> tuple[Any, int, float, Any, Any]:
+        """The classes, the loss, its level, y with y_val after it, and the weights of y_val."""
+        raise NotImplementedError
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Grow the trees. `X_val` and `y_val` decide when to stop, in place of a random split."""
+        schema, rows = self._read_training(X, y, sample_weight)
+        validation = read_validation(schema, X_val, y_val)
+        classes, loss, level, y, check_weights = self._read_targets(rows, validation)
+        plan = self._plan(schema, len(rows), loss)
+        encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
+        binned = encoder.bin(rows.table, encoder.bins.dtype, self._n_threads)
+        if validation is not None:
+            binned = np.concatenate([binned, encoder.bin(validation.table, encoder.bins.dtype)])
+        problem = Problem(BinnedTable.of(encoder.bins, binned), loss, level, y)
+        boosted, history = self._boost(plan, problem, rows.row_weights, check_weights)
+        notes = {} if history is None else {"validation_loss": history}
+        model = PointModel(boosted.total, classes, notes)
+        self.fitted_ = Fitted(encoder, rows.target.name, boosted.gains, model)
+        return self
+
+    def _plan(self, schema: Schema, n_rows: int, loss: int) -> BoostingPlan:
+        directions = read_directions(self.monotonic_cst, schema)
+        if directions.any() and loss in (losses.PINBALL, losses.MULTICLASS):
+            cause = "more than two classes" if loss == losses.MULTICLASS else f"loss={self.loss!r}"
+            raise ValueError(f"monotonic_cst cannot be kept with {cause}.")
+        share = 1.0 if self.max_samples is None else count_rows(self.max_samples, n_rows) / n_rows
+        return BoostingPlan(
+            make_limits(
+                self.max_leaf_nodes, self.max_depth, count_rows(self.min_samples_leaf, n_rows)
+            ),
+            self.learning_rate,
+            self.l2_regularization,
+            min(share, 1.0),
+            count_features(self.max_features, len(schema.columns)),
+            directions,
+            seed_from(self.random_state),
+        )
+
+    def _boost(
+        self, plan: BoostingPlan, problem: Problem, weights: Any, check_weights: Any
+    ) -> tuple[Boosted, NDArray[np.float64] | None]:
+        """The model, and the held-out loss after each round if any rows were held out."""
+        has_validation, n_rows = check_weights is not None, len(weights)
+        stops = self.early_stopping
+        if stops == "auto":
+            stops = has_validation or self.n_estimators is None
+        stops = stops and (has_validation or n_rows >= 2 * _N_FOLDS)
+        n_rounds = self.n_estimators or (_MOST_ROUNDS if stops else _PLAIN_ROUNDS)
+        folds = [(weights, None)]
+        if has_validation:
+            folds = [(np.r_[weights, 0 * check_weights], np.r_[0 * weights, check_weights])]
+        elif stops:
+            which = assign_folds(problem.y, _N_FOLDS, plan.seed)
+            used = range(_N_FOLDS if n_rows < _ROWS_FOR_ONE_FOLD else 1)
+            folds = [(weights * (which != fold), weights * (which == fold)) for fold in used]
+        with progress_bar(self.verbose, "Boosting", None if stops else n_rounds) as report:
+            patience = self.n_iter_no_change if stops else None
+            models, run = plan.run(problem, folds, n_rounds, patience, self._n_threads, report)
+        if folds[0][1] is None:
+            return models[0], None
+        y_mean = np.mean([np.average(problem.y, weights=held_out) for _, held_out in folds])
+        history = problem.in_own_units(run.losses, float(y_mean))
+        if not has_validation and run.n_rounds:
+            with progress_bar(self.verbose, "Refitting on all rows", run.n_rounds) as report:
+                everything = [(weights, None)]
+                models, _ = plan.run(
+                    problem, everything, run.n_rounds, None, self._n_threads, report
+                )
+        return models[0], history
+
+    @property
+    def best_iteration_(self) -> int:
+        """The number of rounds in the model: with early stopping, the best number."""
+        total = self._fitted.model.total
+        return len(total.trees) // len(total.baseline)
+
+    @property
+    def validation_loss_(self) -> NDArray[np.float64]:
+        """The mean held-out loss after 0, 1, 2, ... rounds."""
+        return self._note("validation_loss", "early stopping or X_val")
+
+    def _stages(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        binned = self._fitted.encoder.bin(self._encode(X), np.uint16)
+        return self._fitted.model.total.stages(binned)
+
+
+def read_directions(constraints: Any, schema: Schema) -> NDArray[np.float64]:
+    """`monotonic_cst` as 1, 0 or -1 for each feature."""
+    names = schema.names
+    if constraints is None:
+        return np.zeros(len(names))
+    if isinstance(constraints, Mapping):
+        if unknown := [name for name in constraints if name not in names]:
+            raise ValueError(f"monotonic_cst names {unknown[0]!r}, which X lacks.")
+        constraints = [constraints.get(name, 0) for name in names]
+    if np.shape(constraints) != (len(names),):
+        raise ValueError(
+            f"monotonic_cst must be a dict, or have an entry for each of {len(names)} features."
+        )
+    for column, direction in zip(schema.columns, constraints, strict=True):
+        if direction not in (-1, 0, 1):
+            raise ValueError(f"monotonic_cst gives {column.name!r} {direction!r}, not 1, 0 or -1.")
+        if direction and column.kind == "category":
+            raise ValueError(f"monotonic_cst constrains {column.name!r}, a category with no order.")
+    return np.array(constraints, dtype=np.float64)
+
+
+class BoostingRegressor(_Boosting, PointRegressor):
+    """Gradient-boosted trees for a number.
+
+    Parameters
+    ----------
+    n_estimators : int or None
+        The most rounds. None lets early stopping decide, up to 2,000; without that, it is 100.
+    loss : "squared_error", "absolute_error", "quantile", "poisson" or "gamma"
+    quantile : float
+        The level for the quantile loss.
+    learning_rate : float
+    max_leaf_nodes, max_depth : int or None
+    min_samples_leaf : int or share
+        The fewest rows in a leaf, whatever their weight.
+    l2_regularization : float
+    max_features : int, share, "sqrt", "log2" or None
+        How many features each node tries.
+    max_samples : int, share or None
+        About how many rows each round draws.
+    monotonic_cst : 1, 0 or -1 for each feature, or a dict of these by name
+    early_stopping : "auto" or bool
+        "auto" stops early if `n_estimators` is None or `X_val` is given. Without `X_val`, rows
+        held out at random find the number of rounds, and the model is then fitted on all rows.
+    n_iter_no_change : int
+        How many rounds without a better held-out loss end the fit.
+    max_bins : int
+    categorical_features : names, indices or a mask
+        Numeric columns to treat as categories. Text and boolean columns always are.
+    random_state : int, generator or None
+    n_jobs : int
+        Threads; -1 is every CPU that the process may use. It does not change the model.
+    verbose : bool
+        Show a progress bar.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int | None = None,
+        *,
+        loss: str = "squared_error",
+        quantile: float = 0.5,
+        learning_rate: float = 0.1,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 20,
+        l2_regularization: float = 0.0,
+        max_features: float | str | None = None,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+        early_stopping: bool | str = "auto",
+        n_iter_no_change: int = 30,
+        max_bins: int = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _read_targets(
+        self, rows: Rows, validation: Rows | None
+    ) -> tuple[Any, int, float, Any, Any]:
+        check_choice("loss", self.loss, tuple(_REGRESSION_LOSSES))
+        level = self.quantile if self.loss == "quantile" else 0.5
+        y, check_weights = self._numbers(rows.target), None
+        if self.loss == "poisson" and not y.any():
+            raise ValueError(
+                f"The target {rows.target.name!r} is all 0, which loss='poisson' cannot fit."
+            )
+        if validation is not None:
+            y, check_weights = np.r_[y, self._numbers(validation.target)], validation.row_weights
+        return None, _REGRESSION_LOSSES[self.loss], level, y, check_weights
+
+    def _numbers(self, target: Target) -> NDArray[np.float64]:
+        y = numbers_of(target)
+        if self.loss in ("poisson", "gamma"):
+            fault, is_bad = ("negative", y < 0) if self.loss == "poisson" else ("0 or less", y <= 0)
+            if is_bad.any():
+                raise ValueError(
+                    f"The target {target.name!r} is {fault} in {is_bad.sum():,} rows, which "
+                    f"loss={self.loss!r} cannot fit."
+                )
+        return y
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """The predictions after each round."""
+        return (stage[:, 0] for stage in self._stages(X))
+
+
+class BoostingClassifier(_Boosting, PointClassifier):
+    """Boosted trees for a label. It takes the parameters of `BoostingRegressor`, and these.
+
+    Parameters
+    ----------
+    loss : "log_loss"
+        With more than two classes, each round grows a tree for each.
+    class_weight : None, "balanced" or a dict by class
+    """
+
+    def __init__(
+        self,
+        n_estimators: int | None = None,
+        *,
+        loss: str = "log_loss",
+        learning_rate: float = 0.1,
+        max_leaf_nodes: int | None = 31,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 20,
+        l2_regularization: float = 0.0,
+        max_features: float | str | None = None,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+        early_stopping: bool | str = "auto",
+        n_iter_no_change: int = 30,
+        max_bins: int = 255,
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _read_targets(
+        self, rows: Rows, validation: Rows | None
+    ) -> tuple[Any, int, float, Any, Any]:
+        check_choice("loss", self.loss, ("log_loss",))
+        classes, codes = read_classes(rows.target)
+        loss, check_weights = losses.BINARY if len(classes) == 2 else losses.MULTICLASS, None
+        if validation is not None:
+            held_out = codes_among(classes, validation.target)
+            if (held_out < 0).all():
+                raise ValueError("y_val holds none of the classes in y.")
+            # A class that training never saw has the same loss after every round.
+            check_weights = (held_out >= 0).astype(np.float64)
+            if self.class_weight is not None:
+                by_class = class_weights(self.class_weight, classes, np.bincount(codes))
+                check_weights *= by_class[held_out]
+            codes = np.r_[codes, np.maximum(held_out, 0)]
+        return classes, loss, len(classes), codes.astype(np.float64), check_weights
+
+    def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
+        """The probabilities after each round."""
+        return self._stages(X)
+
+    def staged_predict(self, X: Any) -> Iterator[NDArray[Any]]:
+        """The likeliest classes after each round."""
+        return (self.classes_[stage.argmax(axis=1)] for stage in self._stages(X))

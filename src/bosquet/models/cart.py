@@ -1,0 +1,258 @@
+"""Classification and regression trees, and random forests of them."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.metrics import accuracy_score, r2_score
+
+from bosquet.data.outcomes import numbers_of
+from bosquet.engine import links
+from bosquet.engine.growth.grower import make_limits
+from bosquet.engine.trees import LEAF
+from bosquet.engine.walk import find_leaves
+from bosquet.models.bagging import Bagging
+from bosquet.models.base import Fitted
+from bosquet.models.cart_model import CartPlan, fit_cart, predict_out_of_bag
+from bosquet.models.drawing import Drawable, Drawing, feature_conditions
+from bosquet.models.parameters import check_choice, count_features, count_rows, seed_from
+from bosquet.models.point import (
+    PointClassifier,
+    PointEstimator,
+    PointModel,
+    PointRegressor,
+    read_classes,
+)
+from bosquet.models.training import make_encoder
+
+
+class _Cart(PointEstimator):
+    def _bagging(self) -> Bagging:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the model."""
+        is_classifier = isinstance(self, PointClassifier)
+        criteria = ("gini", "entropy", "log_loss") if is_classifier else ("squared_error",)
+        check_choice("criterion", self.criterion, criteria)
+        schema, rows = self._read_training(X, y, sample_weight)
+        classes, y = read_classes(rows.target) if is_classifier else (None, numbers_of(rows.target))
+        plan = CartPlan(
+            self._bagging(),
+            make_limits(
+                self.max_leaf_nodes, self.max_depth, count_rows(self.min_samples_leaf, len(rows))
+            ),
+            count_features(self.max_features, len(schema.columns)),
+            is_entropy=self.criterion in ("entropy", "log_loss"),
+            is_single=isinstance(self, _Tree),
+        )
+        encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
+        binned, weights = encoder.bin(rows.table, np.uint16, self._n_threads), rows.row_weights
+        result = fit_cart(plan, encoder, binned, y, 0 if classes is None else len(classes), weights)
+        notes: dict[str, Any] = {"node_rows": result.node_rows} if plan.is_single else {}
+        if getattr(self, "oob_score", False):
+            predicted = predict_out_of_bag(result.total, plan.bagging, binned, weights)
+            notes = _out_of_bag_notes(predicted, y, weights, is_classifier, rows.kept)
+        model = PointModel(result.total, classes, notes)
+        self.fitted_ = Fitted(encoder, rows.target.name, result.gains, model)
+        return self
+
+
+def _out_of_bag_notes(
+    predicted: NDArray[np.float64], y: Any, weights: Any, is_classifier: bool, kept: Any
+) -> dict[str, Any]:
+    known = ~np.isnan(predicted[:, 0])
+    if known.sum() < 2:
+        raise ValueError(
+            "oob_score needs rows that some trees did not see: use bootstrap=True or a "
+            "max_samples below 1, with more trees or rows."
+        )
+    guesses = predicted.argmax(axis=1) if is_classifier else predicted[:, 0]
+    judge = accuracy_score if is_classifier else r2_score
+    score = float(judge(y[known], guesses[known], sample_weight=weights[known]))
+    if kept is not None:  # Rows of weight 0 keep their places.
+        predicted, own = np.full((len(kept), predicted.shape[1]), np.nan), predicted
+        predicted[kept] = own
+    if is_classifier:
+        return {"oob_score": score, "oob_decision_function": predicted}
+    return {"oob_score": score, "oob_prediction": predicted[:, 0].copy()}
+
+
+class _Tree(Drawable, _Cart):
+    def _bagging(self) -> Bagging:
+        return Bagging(1, False, None, seed_from(self.random_state), 1, False)
+
+    def apply(self, X: Any) -> NDArray[np.int64]:
+        """The index, among the tree's nodes, of each row's leaf."""
+        binned = self._fitted.encoder.bin(self._encode(X), np.uint16)
+        return find_leaves(self._fitted.model.total.trees, 0, binned)
+
+    def _drawing(self) -> Drawing:
+        encoder, model = self._fitted.encoder, self._fitted.model
+        total = model.total
+
+        def prediction(leaf: int) -> str:
+            if model.classes is None:
+                return f"{total.values[leaf]:.6g}"
+            if total.link == links.SECOND_SHARE:
+                shares, classes = (
+                    np.array([1 - total.values[leaf], total.values[leaf]]),
+                    model.classes,
+                )
+            else:
+                own = slice(*total.leaves.starts[leaf : leaf + 2])
+                shares, classes = total.values[own], model.classes[total.outputs[own]]
+            return f"{classes[shares.argmax()]} ({shares.max():.0%})"
+
+        def summary(index: int) -> str:
+            node, n_rows = total.trees.nodes[index], model.notes["node_rows"][index]
+            size = f"{n_rows:,} row{'s' if n_rows > 1 else ''}"
+            return f"{prediction(int(node['cut']))}, {size}" if node["kind"] == LEAF else size
+
+        return Drawing(
+            total.trees, lambda node: feature_conditions(encoder, total.trees, node), summary
+        )
+
+
+class _Forest(_Cart):
+    def _bagging(self) -> Bagging:
+        seed, size = seed_from(self.random_state), self.n_estimators
+        return Bagging(size, self.bootstrap, self.max_samples, seed, self._n_threads, self.verbose)
+
+    @property
+    def oob_score_(self) -> float:
+        """The accuracy, or R², of the out-of-bag predictions."""
+        return self._note("oob_score", "oob_score=True")
+
+
+class TreeRegressor(_Tree, PointRegressor):
+    """A regression tree.
+
+    Parameters
+    ----------
+    criterion : "squared_error"
+    max_leaf_nodes, max_depth : int or None
+        With a limit on leaves, growth is best-first.
+    min_samples_leaf : int or share
+        The fewest rows in a leaf, whatever their weight.
+    max_features : int, share, "sqrt", "log2" or None
+        How many features each node tries.
+    max_bins : int
+        Up to 65,535. A feature with no more distinct values than this is split exactly.
+    categorical_features : names, indices or a mask
+        Numeric columns to treat as categories. Text and boolean columns always are.
+    random_state : int, generator or None
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: float | str | None = None,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class TreeClassifier(_Tree, PointClassifier):
+    """A classification tree. It takes the parameters of `TreeRegressor`, and these.
+
+    Parameters
+    ----------
+    criterion : "gini" or "entropy"
+    class_weight : None, "balanced" or a dict by class
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: float | str | None = None,
+        max_bins: int = 1023,
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class ForestRegressor(_Forest, PointRegressor):
+    """The mean of regression trees. It takes the parameters of `TreeRegressor`, and these.
+
+    Parameters
+    ----------
+    n_estimators : int
+    bootstrap : bool
+        Whether each tree's rows are drawn with replacement.
+    max_samples : int, share or None
+        The size of each tree's draw; by default, that of the table.
+    oob_score : bool
+        Also predict each training row with the trees that did not see it.
+    n_jobs : int
+        Threads; -1 is every CPU that the process may use. It does not change the model.
+    verbose : bool
+        Show a progress bar.
+    """
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: float | str | None = 1.0,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool = False,
+        max_bins: int = 255,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @property
+    def oob_prediction_(self) -> NDArray[np.float64]:
+        """Each training row's out-of-bag prediction; NaN if every tree saw it."""
+        return self._note("oob_prediction", "oob_score=True")
+
+
+class ForestClassifier(_Forest, PointClassifier):
+    """A random forest. It takes the parameters of `TreeClassifier` and `ForestRegressor`."""
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_leaf_nodes: int | None = None,
+        max_depth: int | None = None,
+        min_samples_leaf: float = 1,
+        max_features: float | str | None = "sqrt",
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool = False,
+        max_bins: int = 255,
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @property
+    def oob_decision_function_(self) -> NDArray[np.float64]:
+        """Each training row's out-of-bag probabilities; NaN if every tree saw it."""
+        return self._note("oob_decision_function", "oob_score=True")

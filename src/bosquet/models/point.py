@@ -1,0 +1,114 @@
+"""What the estimators whose model is a `TreeSum` share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+
+from bosquet.data.bins import Bins
+from bosquet.data.outcomes import Categorical, settle_labels
+from bosquet.data.stored import Stored
+from bosquet.data.targets import Target, encode_labels
+from bosquet.models.base import Classifier, Estimator
+from bosquet.models.training import Encoder
+from bosquet.models.tree_sum import Predictor, TreeSum
+
+
+@dataclass(frozen=True, eq=False)
+class PointModel(Stored):
+    """A model of a number, or of the probabilities of `classes`."""
+
+    total: TreeSum
+    classes: Any
+    notes: dict[str, Any]  # What fitting found out, for the estimator's attributes.
+
+    def is_sound(self) -> Any:
+        shape = (1,) if self.classes is None else self.classes.shape
+        return shape == (self.total.n_columns,) and isinstance(self.notes, dict)
+
+    def check(self, bins: Bins) -> None:
+        self.total.check(bins)
+
+    @property
+    def n_nodes(self) -> int:
+        return self.total.n_nodes
+
+    @cached_property
+    def _predictors(self) -> dict[Encoder, Predictor]:
+        return {}
+
+    def predictor(self, encoder: Encoder) -> Predictor:
+        if encoder not in self._predictors:
+            self._predictors[encoder] = Predictor(self.total, encoder)
+        return self._predictors[encoder]
+
+
+class PointEstimator(Estimator):
+    _model_type = PointModel
+
+    def _predict(self, X: Any) -> NDArray[np.float64]:
+        fitted = self._fitted
+        table = fitted.encoder.schema.encode(X, type(self).__name__)
+        return fitted.model.predictor(fitted.encoder)(table, getattr(self, "n_jobs", 1))
+
+    def _note(self, name: str, needs: str) -> Any:
+        try:
+            return self._fitted.model.notes[name]
+        except KeyError:
+            raise AttributeError(f"{name}_ exists only after a fit with {needs}.") from None
+
+
+class PointRegressor(RegressorMixin, PointEstimator):
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """The predicted value of each row."""
+        return self._predict(X)[:, 0]
+
+
+class PointClassifier(Classifier, PointEstimator):
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """(rows, classes): the probabilities, in the order of `classes_`."""
+        return self._predict(X)
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Any:
+        schema, rows = super()._read_training(X, y, sample_weight)
+        if self.class_weight is None:
+            return schema, rows
+        classes, codes = read_classes(rows.target)
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        weights = (
+            weights * class_weights(self.class_weight, classes, np.bincount(codes, weights))[codes]
+        )
+        if not weights.any():
+            raise ValueError("class_weight is zero for every class.")
+        # A class of weight 0 keeps its place in `classes_`.
+        return schema, replace(rows, weights=np.maximum(weights, 1e-30 * weights.max()))
+
+
+def read_classes(target: Target) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sorted classes, and each row's index into them."""
+    return settle_labels(Categorical(), target)[1:]
+
+
+def codes_among(classes: NDArray[Any], target: Target) -> NDArray[np.int64]:
+    """Each row's index into `classes`; -1 for a label that is not one of them."""
+    seen, codes = encode_labels(target.values)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, -1) for label in seen.tolist()])[codes]
+
+
+def class_weights(class_weight: Any, classes: NDArray[Any], totals: Any) -> NDArray[np.float64]:
+    if isinstance(class_weight, str):
+        return totals.mean() / totals
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class; but with a class unweighted too, it is a misspelling.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown[0]!r}, which is not one of the classes.")
+    for label, weight in class_weight.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
+            raise ValueError(f"class_weight gives {label!r} the weight {weight!r}.")
+    return np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
