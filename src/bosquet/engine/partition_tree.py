@@ -26,6 +26,8 @@ class Shrinkage(NamedTuple):
 
     rows: float
     inside_rows: float  # As many more as it takes for this many to fall in the outcome box.
+    # What a feature split and those below it must gain, in nats, to count for half. 0 keeps all.
+    split_cost: float = 0.0
 
 
 class Recipe(NamedTuple):
@@ -76,6 +78,42 @@ def _measure_box(outcomes: Outcomes, box: Any, listed: NDArray[np.uint32]) -> tu
     return size, n_cells
 
 
+@inner
+def _log_likelihood(bud: Any, size: float) -> float:
+    return bud.numerator * np.log(bud.numerator / (bud.denominator * size)) if bud.inside else 0.0
+
+
+@inner
+def _average_prunings(
+    nodes: Any, buds: Any, n_features: int, shrinkage: Shrinkage, work: Any, densities: Any
+) -> None:
+    """Make each leaf's density the mean over all ways to prune the tree, weighed by their fit.
+
+    As in context-tree weighting, one pass up gives the odds that each split is kept, and one pass
+    down mixes the densities along each path.
+    """
+    masses, sizes, evidence, kept, mixed = work[0], work[1], work[2], work[3], work[4]
+    for parent in range(len(nodes) - 1, -1, -1):
+        node, own = nodes[parent], _log_likelihood(buds[parent], sizes[parent])
+        evidence[parent], kept[parent] = own, 0.0
+        if node.child:
+            left = parent + node.child
+            cost = shrinkage.split_cost if node.column < n_features else 0.0
+            log_odds = evidence[left] + evidence[left + 1] - own - cost
+            kept[parent] = 1 / (1 + np.exp(-log_odds))
+            evidence[parent] += np.logaddexp(0.0, log_odds) - np.log1p(np.exp(-cost))
+    reached = evidence  # Its memory is free again.
+    reached[0], mixed[0] = 1.0, 0.0
+    for parent in range(len(nodes)):
+        node, going_on = nodes[parent], reached[parent] * kept[parent]
+        density = mixed[parent] + (reached[parent] - going_on) * masses[parent] / sizes[parent]
+        if node.child == 0:
+            densities[node.cut] = density
+            continue
+        for child in range(parent + node.child, parent + node.child + 2):
+            reached[child], mixed[child] = going_on, density
+
+
 @kernel
 def _estimate_densities(
     nodes: Any,
@@ -109,6 +147,8 @@ def _estimate_densities(
                 extra = shrinkage.rows + shrinkage.inside_rows
                 inside = bud.numerator + extra * sizes[child] / sizes[parent]
                 masses[child] = mass * inside / (buds[parent].numerator + extra)
+    if shrinkage.split_cost > 0:
+        _average_prunings(nodes, buds, n_features, shrinkage, work, densities)
     return total_span / buds[0].numerator
 
 
@@ -138,7 +178,7 @@ def fit_partition_tree(
         n_features,
         recipe.shrinkage,
         features.scan.bins,
-        np.empty((3, len(tree.nodes))),
+        np.empty((5 if recipe.shrinkage.split_cost else 3, len(tree.nodes))),
         densities,
     )
     if not is_plain:

@@ -45,7 +45,7 @@ _N_CELLS = 128
 _POOLED_VALUES = 1 << 20  # Rows times cells pooled at once.
 _TUNING_ROWS = 4_096
 # Without unseen rows, the blur only rounds off the steps between leaves.
-_BLUR_PER_SPAN = 0.25
+_BLUR_PER_SPAN = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,7 +182,9 @@ class PartitionPlan:
         if self.smoothing == 0:
             worth, shrinkage = OutcomeWorth(1.0, 0.0), Shrinkage(0.0, 0.0)
         elif self.is_single:
-            worth, shrinkage = OutcomeWorth(1.0, 0.005), Shrinkage(2.0, 2.0)
+            # With no other trees to average its noise away, it is averaged with its own prunings.
+            worth = OutcomeWorth(0.3 if cells.is_ordered else 1.0, 0.01)
+            shrinkage = Shrinkage(0.5, 0.5, split_cost=4.0)
         else:
             # Splitting features first, and the outcome where chance has it, keeps trees apart.
             worth, shrinkage = OutcomeWorth(0.1, 0.0), Shrinkage(0.5, 0.25)
@@ -205,7 +207,7 @@ class PartitionPlan:
         if not is_ordered:  # A limit that grew with the table would hide a rare class.
             return 1.5
         if self.is_single:
-            return max(1.5, n_rows**0.5 / 8)
+            return max(1.5, (n_rows / 1_000) ** 0.5)
         # This holds a tree near 100,000 nodes, where a full one has two or three for each row.
         return max(1.5, (n_rows / 12_000) ** 0.75)
 
