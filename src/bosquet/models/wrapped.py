@@ -24,5 +24,6 @@ def predict_distribution(estimator: Any, X: Any) -> Distribution:
     model, X = unwrap(estimator, X)
     if not hasattr(model, "predict_distribution"):
         check_is_fitted(model)
-        raise TypeError(f"{type(model).__name__} does not predict distributions.")
+        advice = " Fit it with refit=True." if getattr(model, "refit", True) is False else ""
+        raise TypeError(f"{type(model).__name__} does not predict distributions.{advice}")
     return model.predict_distribution(X)
