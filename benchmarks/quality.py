@@ -24,6 +24,7 @@ from protocol import (
 import bosquet as bq
 
 PEERS = {
+    "BoostingClassifier": ["lightgbm"],
     "PartitionForest": ["quantile_forest", "quantile_forest_leaf5"],
     "PartitionForestClassifier": ["random_forest"],
 }

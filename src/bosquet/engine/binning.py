@@ -58,8 +58,8 @@ def bin_column(
         out[row] = (place + 1) * np.isfinite(value)
 
 
-@kernel
-def _bin_block(
+@inner
+def bin_rows(
     values: NDArray[np.float64], row_step: int, column_step: int, index: CutIndex, binned: Any
 ) -> None:
     n_rows, n_columns = binned.shape
@@ -69,6 +69,11 @@ def _bin_block(
         for column in range(n_columns):
             start = first * row_step + column * column_step
             bin_column(values[start:], row_step, index, column, binned[first:, column], count)
+
+
+@kernel
+def _bin_block(values: Any, row_step: int, column_step: int, index: CutIndex, binned: Any) -> None:
+    bin_rows(values, row_step, column_step, index, binned)
 
 
 def flatten(block: NDArray[Any]) -> tuple[NDArray[np.float64], int, int]:
@@ -82,9 +87,9 @@ def bin_table(table: NDArray[Any], index: CutIndex, dtype: Any, n_threads: int) 
     """The bins, row-major, of a (rows, columns) array of any real type and layout."""
     binned = np.empty(table.shape, dtype)
 
-    def bin_rows(rows: slice) -> None:
+    def bin_block(rows: slice) -> None:
         _bin_block(*flatten(table[rows]), index, binned[rows])
 
     block_rows = max(_CHUNK_ROWS, _BLOCK_VALUES // table.shape[1])
-    map_in_threads(bin_rows, row_blocks(len(table), block_rows), n_threads)
+    map_in_threads(bin_block, row_blocks(len(table), block_rows), n_threads)
     return frozen(binned)

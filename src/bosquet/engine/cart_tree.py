@@ -6,7 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.data.bins import Bins
-from bosquet.engine.growth.cart import FIRST_CLASS_LANE, CartSplitter, ClassImpurity, SquaredError
+from bosquet.engine.growth.cart import (
+    FIRST_CLASS_LANE,
+    MOST_COUNTED,
+    CartSplitter,
+    ClassImpurity,
+    SquaredError,
+    TwoCounts,
+    pack_counts,
+)
 from bosquet.engine.growth.grower import Grown, grow, start_growth
 from bosquet.engine.growth.sparse import make_features
 from bosquet.engine.growth.state import Limits
@@ -22,6 +30,7 @@ class CartRecipe(NamedTuple):
     y: NDArray[Any]  # float64 for squared error; else the classes, as uint16.
     n_classes: int  # 0 for numbers.
     is_entropy: bool
+    is_counted: bool  # Whether y is 0 or 1, by squared error, and all weights are whole.
     limits: Limits
     max_features: int
     is_shuffled: bool
@@ -90,7 +99,11 @@ def fit_cart_tree(
     if recipe.n_classes:
         lanes = np.zeros(recipe.n_classes, np.uint32), np.zeros(n_lanes, np.uint32)
         criterion = ClassImpurity(frozen(weights), recipe.y, recipe.is_entropy, *lanes, 0, 0)
-    tree, growth, gains = grow_by(criterion, n_lanes, recipe, rows, seed)
+    searched = criterion
+    if recipe.is_counted and weights.sum() <= MOST_COUNTED:
+        searched = TwoCounts(np.empty(len(weights), np.int64))
+        pack_counts(criterion.weights, recipe.y, searched.words)
+    tree, growth, gains = grow_by(searched, n_lanes, recipe, rows, seed)
     parts, buds = (tree.nodes, growth.buds, growth.rows), growth.buds[: len(tree.nodes)]
     classes = counts = np.zeros(0, np.uint16)
     if recipe.n_classes:

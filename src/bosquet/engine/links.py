@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from bosquet.engine import simd
 from bosquet.engine.jit import inner, kernel
-from bosquet.engine.vector_math import LANES, at_least, at_most, exp
+from bosquet.engine.vector_math import LANES, at_least, at_most, exp, whole_vectors
 
 # The sums as they are; e to their power; one sum as the log odds of the second of two classes;
 # a sum for each class, as its log probability up to a constant; one sum as the second's share.
@@ -59,12 +59,10 @@ def _link(link: int, sums: NDArray[np.float64], out: NDArray[np.float64]) -> Non
 
 
 def linked(link: int, sums: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The predictions for `sums`, (rows, outputs)."""
-    n_rows, n_outputs = sums.shape
-    padded, out = (
-        np.zeros((n_outputs, n_rows + LANES)),
-        np.empty((n_rows, count_columns(link, n_outputs))),
-    )
-    padded[:, :n_rows] = sums.T
+    """(rows, columns): the predictions for `sums`, (outputs, rows)."""
+    n_outputs, n_rows = sums.shape
+    padded = np.zeros((n_outputs, whole_vectors(n_rows)))
+    padded[:, :n_rows] = sums
+    out = np.empty((n_rows, count_columns(link, n_outputs)))
     _link(link, padded, out)
     return out

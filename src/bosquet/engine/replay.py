@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.engine import simd
-from bosquet.engine.binning import CutIndex, bin_column
 from bosquet.engine.jit import frozen, inner, kernel
-from bosquet.engine.links import apply_link
 from bosquet.engine.trees import LEAF, LEVELS, Trees
 from bosquet.engine.vector_math import LANES
 
@@ -100,43 +98,3 @@ def add_leaf_values(values: Any, numbers: Any, n_rows: int, sums: Any) -> None:
         simd.store(
             sums, first, simd.load(sums, first, LANES) + simd.look_up(values, numbers, first, LANES)
         )
-
-
-@kernel
-def predict_rows(
-    values: NDArray[np.float64],
-    row_step: int,
-    column_step: int,
-    keys: NDArray[np.float64],
-    key_starts: NDArray[np.int64],
-    used: NDArray[np.int64],
-    steps: NDArray[np.uint32],
-    starts: NDArray[np.int64],
-    leaf_values: NDArray[np.float64],
-    level_bytes: NDArray[np.uint8],
-    baseline: NDArray[np.float64],
-    link: int,
-    columns: Any,
-    numbers: NDArray[np.uint8],
-    sums: NDArray[np.float64],
-    out: NDArray[np.float64],
-) -> None:
-    """Bin, replay and link the rows of `out`, all in one call, which is what small batches need.
-
-    `used` lists the columns that the trees split. `columns` (features, BLOCK), `numbers` (BLOCK)
-    and `sums` (outputs, BLOCK) are work space. Tuples would be slower to pass than their parts.
-    """
-    index, n_outputs = CutIndex(keys, key_starts), len(baseline)
-    for first in range(0, len(out), BLOCK):
-        n_rows = min(BLOCK, len(out) - first)
-        for column in used:
-            own = values[first * row_step + column * column_step :]
-            bin_column(own, row_step, index, column, columns[column], n_rows)
-        for output in range(n_outputs):
-            for row in range(BLOCK):
-                sums[output, row] = baseline[output]
-            for tree in range(output, len(starts) - 1, n_outputs):
-                own_steps = steps[starts[tree] : starts[tree + 1] - 1]
-                simd.store(numbers, 0, replay(own_steps, level_bytes, columns, 0))
-                add_leaf_values(leaf_values[starts[tree] :], numbers, n_rows, sums[output])
-        apply_link(link, sums, n_rows, out[first:])

@@ -159,12 +159,14 @@ def send_rows(
     """
     kind, cut = node.kind, node.cut
     n_left = n_right = np.uint64(0)
-    for row in rows:
+    for place in range(len(rows)):
+        row = rows[place]
         bin_ = bins[row]
         right = has_bit(level_sets, cut, bin_) if kind == LEVELS else is_past_cut(bin_, kind, cut)
         rows[n_left] = spare[n_right] = row
         n_right += np.uint64(right)
         n_left += np.uint64(not right)
-    for place in range(n_right):
-        rows[n_left + place] = spare[place]
+    rest = rows[n_left:]
+    for place in range(np.int64(n_right)):
+        rest[place] = spare[place]
     return int(np.int64(n_left))

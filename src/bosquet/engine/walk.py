@@ -1,7 +1,7 @@
-"""Taking rows down trees of any size, each to its one leaf.
+"""Taking rows down trees of any size, each to its one leaf, without a branch for each step.
 
-Many walks advance together, a step at a time, and finished ones drop out. No step has a branch,
-and the cache misses of different walks overlap.
+Near the root, a node divides its whole list of rows. Once a list is short, its rows become *walks*.
+Many walks advance together, a step at a time, so that their cache misses overlap.
 """
 
 from typing import Any, NamedTuple
@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bosquet.engine import simd
 from bosquet.engine.jit import frozen, inner, kernel
-from bosquet.engine.trees import LEAF, LEVELS, Trees, has_bit, is_past_cut
+from bosquet.engine.trees import LEAF, LEVELS, Trees, is_past_cut, send_rows
 
-WALKS_AT_ONCE = 512
+_WALKS_AT_ONCE = 512
+_SHORT_LIST = 24
+_DEEPEST_LIST = 64
+# The work space: each walk's row, node and output; two lists of walks; the lists that wait.
+_ROW, _PLACE, _OUTPUT, _LIST, _OTHER_LIST, _STACK = range(6)
 
 
 class Leaves(NamedTuple):
@@ -23,88 +28,132 @@ class Leaves(NamedTuple):
     outputs: NDArray[np.uint16]
 
 
-def make_walks() -> NDArray[np.uint32]:
-    """Work space: each walk's row and the node that it has reached, and the unfinished walks."""
-    return np.empty((3, WALKS_AT_ONCE), np.uint32)
+def make_walks(*shape: int) -> NDArray[np.uint32]:
+    return np.empty((*shape, _STACK + 1, _WALKS_AT_ONCE), np.uint32)
 
 
 @inner
-def finish_walks(nodes: Any, level_sets: Any, binned: Any, walks: Any, n_walks: int) -> None:
+def _step(node: Any, level_sets: Any, bins: Any) -> Any:
+    """How far on the next node is; 0 from a leaf."""
+    bin_, kind, cut, child = bins[node.column], node.kind, node.cut, node.child
+    right = np.uint64(is_past_cut(bin_, kind, cut))
+    if len(level_sets):
+        by_levels = np.uint64(kind == LEVELS)
+        word = level_sets[(np.uint64(cut) + np.uint64(bin_ >> 6)) * by_levels]
+        right ^= (right ^ word >> np.uint64(bin_ & 63)) & by_levels
+    return child + (right & np.uint64(child != 0))
+
+
+@inner
+def _finish_walks(nodes: Any, level_sets: Any, binned: Any, walks: Any, n_walks: int) -> None:
     """Advance the first `n_walks` walks to their leaves."""
-    rows, places, unfinished = walks[0], walks[1], walks[2]
+    rows, places, going, still_going = walks[_ROW], walks[_PLACE], walks[_LIST], walks[_OTHER_LIST]
     for walk in range(n_walks):
-        unfinished[walk] = walk
-    n_left = np.uint64(n_walks)
-    while n_left:
-        n_stepping, n_left = n_left, np.uint64(0)
-        for walk in unfinished[:n_stepping]:
-            node = nodes[places[walk]]
-            bin_, kind, cut = binned[rows[walk], node.column], node.kind, node.cut
-            right = is_past_cut(bin_, kind, cut)
-            if len(level_sets):
-                by_levels = kind == LEVELS
-                in_set = has_bit(level_sets, cut * by_levels, bin_ * by_levels)
-                right = (in_set & by_levels) | (right & (not by_levels))
-            places[walk] += node.child + (right & (kind != LEAF))
-            unfinished[n_left] = walk
-            n_left += np.uint64(kind != LEAF)
+        going[walk] = walk
+    n_going = np.uint64(n_walks)
+    while n_going:
+        n_turns, n_going = n_going, np.uint64(0)
+        for turn in range(n_turns):
+            walk = going[turn]
+            step = _step(nodes[places[walk]], level_sets, binned[rows[walk]])
+            place = places[walk] = places[walk] + step
+            simd.prefetch(nodes, place)
+            still_going[n_going] = walk
+            n_going += np.uint64(step != 0)
+        going, still_going = still_going, going
 
 
 @inner
-def _add_leaf(leaves: Leaves, leaf: int, output: int, sums: NDArray[np.float64]) -> None:
-    if len(leaves.starts) == 0:
-        sums[output] += leaves.values[leaf]
-    else:
-        for place in range(leaves.starts[leaf], leaves.starts[leaf + 1]):
-            sums[leaves.outputs[place]] += leaves.values[place]
+def _add_walks(
+    nodes: Any, level_sets: Any, leaves: Leaves, binned: Any, walks: Any, n_walks: int, sums: Any
+) -> None:
+    _finish_walks(nodes, level_sets, binned, walks, n_walks)
+    for walk in range(n_walks):
+        row, leaf = walks[_ROW, walk], nodes[walks[_PLACE, walk]].cut
+        if len(leaves.starts) == 0:
+            sums[walks[_OUTPUT, walk], row] += leaves.values[leaf]
+        else:
+            for place in range(leaves.starts[leaf], leaves.starts[leaf + 1]):
+                sums[leaves.outputs[place], row] += leaves.values[place]
+
+
+@inner
+def add_leaves(
+    nodes: Any,
+    starts: Any,
+    level_sets: Any,
+    leaves: Leaves,
+    binned: Any,
+    walks: Any,
+    lists: Any,
+    sums: Any,
+) -> None:
+    """Add each row's leaves, in the order of the trees, to `sums`, (outputs, rows).
+
+    Trees of single values take the outputs in turn. `lists` is (2, rows) of work space.
+    """
+    rows, stack, n_walks = lists[0], walks[_STACK], np.uint64(0)
+    for tree in range(len(starts) - 1):
+        for row in range(len(binned)):
+            rows[row] = row
+        index, start, stop, depth = starts[tree], 0, len(binned), 0
+        output = tree % len(sums) if len(sums) > 1 else 0
+        while True:
+            node = nodes[np.uint64(index)]
+            if node.kind != LEAF and stop - start > _SHORT_LIST and depth < 3 * _DEEPEST_LIST:
+                own, index = rows[start:stop], index + node.child
+                middle = start + send_rows(node, level_sets, binned[:, node.column], own, lists[1])
+                stack[depth], stack[depth + 1], stack[depth + 2] = index + 1, middle, stop
+                stop, depth = middle, depth + 3
+                continue
+            for turn in range(start, stop):
+                walks[_ROW, n_walks], walks[_PLACE, n_walks] = rows[np.uint64(turn)], index
+                walks[_OUTPUT, n_walks] = output
+                n_walks += np.uint64(1)
+                if n_walks == _WALKS_AT_ONCE:
+                    _add_walks(nodes, level_sets, leaves, binned, walks, _WALKS_AT_ONCE, sums)
+                    n_walks = np.uint64(0)
+            if depth == 0:
+                break
+            depth -= 3
+            index, start, stop = stack[depth], stack[depth + 1], stack[depth + 2]
+    _add_walks(nodes, level_sets, leaves, binned, walks, np.int64(n_walks), sums)
 
 
 @kernel
 def _add_trees(
-    nodes: Any, starts: Any, level_sets: Any, leaves: Leaves, binned: Any, walks: Any, sums: Any
+    nodes: Any,
+    starts: Any,
+    level_sets: Any,
+    leaves: Leaves,
+    binned: Any,
+    walks: Any,
+    lists: Any,
+    sums: Any,
 ) -> None:
-    # With few rows, several trees are walked at once.
-    n_rows, n_trees = len(binned), len(starts) - 1
-    group = max(1, WALKS_AT_ONCE // n_rows)
-    for first_tree in range(0, n_trees, group):
-        tree_stop = min(first_tree + group, n_trees)
-        for first_row in range(0, n_rows, WALKS_AT_ONCE):
-            row_stop, walk = min(first_row + WALKS_AT_ONCE, n_rows), np.uint64(0)
-            for tree in range(first_tree, tree_stop):
-                for row in range(first_row, row_stop):
-                    walks[0, walk], walks[1, walk] = row, starts[tree]
-                    walk += np.uint64(1)
-            finish_walks(nodes, level_sets, binned, walks, np.int64(walk))
-            walk = np.uint64(0)
-            for tree in range(first_tree, tree_stop):
-                output = tree % sums.shape[1]
-                for row in range(first_row, row_stop):
-                    _add_leaf(leaves, nodes[walks[1, walk]].cut, output, sums[row])
-                    walk += np.uint64(1)
+    add_leaves(nodes, starts, level_sets, leaves, binned, walks, lists, sums)
 
 
 def add_trees(
     trees: Trees, which: slice, leaves: Leaves, binned: NDArray[Any], sums: NDArray[np.float64]
 ) -> None:
-    """Add each row's leaves to `sums`, (rows, outputs). Trees of single values take turns."""
+    """`add_leaves` for a run of trees."""
     first, stop, _ = which.indices(len(trees))
+    work = make_walks(), np.empty((2, len(binned)), np.uint32)
     starts = trees.starts[first : stop + 1]
-    if len(binned):
-        _add_trees(
-            trees.nodes, starts, trees.level_sets, leaves, frozen(binned), make_walks(), sums
-        )
+    _add_trees(trees.nodes, starts, trees.level_sets, leaves, frozen(binned), *work, sums)
 
 
 @inner
 def walk_to_leaves(nodes: Any, level_sets: Any, binned: Any, walks: Any, found: Any) -> None:
     """Write the index of each row's leaf among `nodes`."""
-    for first in range(0, len(binned), WALKS_AT_ONCE):
-        n_walks = min(WALKS_AT_ONCE, len(binned) - first)
+    for first in range(0, len(binned), _WALKS_AT_ONCE):
+        n_walks = min(_WALKS_AT_ONCE, len(binned) - first)
         for walk in range(n_walks):
-            walks[0, walk], walks[1, walk] = first + walk, 0
-        finish_walks(nodes, level_sets, binned, walks, n_walks)
+            walks[_ROW, walk], walks[_PLACE, walk] = first + walk, 0
+        _finish_walks(nodes, level_sets, binned, walks, n_walks)
         for walk in range(n_walks):
-            found[first + walk] = walks[1, walk]
+            found[first + walk] = walks[_PLACE, walk]
 
 
 @kernel

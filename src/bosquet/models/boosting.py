@@ -59,11 +59,13 @@ class _Boosting(PointEstimator):
         binned = encoder.bin(rows.table, encoder.bins.dtype, self._n_threads)
         if validation is not None:
             binned = np.concatenate([binned, encoder.bin(validation.table, encoder.bins.dtype)])
+        name, weights = rows.target.name, rows.row_weights
+        del rows, validation  # A frame's encoded copy is eight times the size of its bins.
         problem = Problem(BinnedTable.of(encoder.bins, binned), loss, level, y)
-        boosted, history = self._boost(plan, problem, rows.row_weights, check_weights)
+        boosted, history = self._boost(plan, problem, weights, check_weights)
         notes = {} if history is None else {"validation_loss": history}
         model = PointModel(boosted.total, classes, notes)
-        self.fitted_ = Fitted(encoder, rows.target.name, boosted.gains, model)
+        self.fitted_ = Fitted(encoder, name, boosted.gains, model)
         return self
 
     def _plan(self, schema: Schema, n_rows: int, loss: int) -> BoostingPlan:

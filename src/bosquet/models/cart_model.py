@@ -53,6 +53,7 @@ def fit_cart(
         frozen(y / scale, np.float64) if is_number else frozen(y, np.uint16),
         0 if is_number else n_classes,
         plan.is_entropy,
+        is_number and n_classes == 2 and bool((weights == np.rint(weights)).all()),
         plan.limits,
         plan.max_features,
         is_shuffled=not plan.is_single,
@@ -80,11 +81,11 @@ def predict_out_of_bag(
     total: TreeSum, bagging: Bagging, binned: NDArray[np.uint16], weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """(rows, columns): each row's prediction by the trees that did not see it; NaN if all did."""
-    sums, n_trees = np.zeros((len(binned), len(total.baseline))), np.zeros((len(binned), 1))
+    sums, n_trees = np.zeros((len(total.baseline), len(binned))), np.zeros(len(binned))
 
     def leaves_of(tree: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
         rows = np.flatnonzero(bagging.draw(tree, weights).weights == 0)
-        own = np.zeros((len(rows), sums.shape[1]))
+        own = np.zeros((len(sums), len(rows)))
         total.add(binned.take(rows, axis=0), slice(tree, tree + 1), own)
         return rows, own
 
@@ -93,7 +94,7 @@ def predict_out_of_bag(
         for rows, own in map_in_threads(
             leaves_of, range(group.start, group.stop), bagging.n_threads
         ):
-            sums[rows] += own
+            sums[:, rows] += own
             n_trees[rows] += 1
-    means = total.baseline + sums * (bagging.n_trees / np.maximum(n_trees, 1))
-    return np.where(n_trees > 0, links.linked(total.link, means), np.nan)
+    means = total.baseline[:, None] + sums * (bagging.n_trees / np.maximum(n_trees, 1))
+    return np.where(n_trees[:, None] > 0, links.linked(total.link, means), np.nan)

@@ -1,6 +1,6 @@
 """A fitted model that adds up its trees' leaves: one tree, a forest or a booster."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -12,17 +12,19 @@ from bosquet.data.bins import Bins
 from bosquet.data.stored import ArrayOf, Floats, Stored, frozen
 from bosquet.engine import links
 from bosquet.engine.binning import flatten
-from bosquet.engine.replay import BLOCK, MOST_LEAVES, predict_rows, write_script
+from bosquet.engine.predict import predict_by_replay, predict_by_walk
+from bosquet.engine.replay import BLOCK, MOST_LEAVES, write_script
 from bosquet.engine.threads import count_threads, even_blocks, map_in_threads
 from bosquet.engine.trees import LEAF, Trees
-from bosquet.engine.walk import Leaves, add_trees
+from bosquet.engine.vector_math import LANES
+from bosquet.engine.walk import Leaves, add_trees, make_walks
 from bosquet.models.training import Encoder
 
 Shorts = Annotated[NDArray[np.uint16], ArrayOf(np.uint16)]
 
 _BLOCK_ROWS = 1 << 14
 _BLOCK_VALUES = 1 << 20
-_INLINE_WORK = 400_000  # Rows times trees that take less time than waking a thread is worth.
+_INLINE_NANOSECONDS = 300_000  # Less work than this is not worth waking a thread for.
 
 
 def _no_shorts() -> NDArray[np.uint16]:
@@ -79,56 +81,52 @@ class TreeSum(Stored):
         return replace(self, trees=trees, values=self.values[: trees.n_leaves])
 
     def add(self, binned: NDArray[Any], which: slice, sums: NDArray[np.float64]) -> None:
-        """Add the leaves of some trees to `sums`, (rows, outputs)."""
+        """Add the leaves of some trees to `sums`, (outputs, rows)."""
         add_trees(self.trees, which, self.leaves, binned, sums)
 
     def stages(self, binned: NDArray[Any]) -> Iterator[NDArray[np.float64]]:
         """A booster's predictions after each round."""
-        sums, step = np.tile(self.baseline, (len(binned), 1)), len(self.baseline)
+        sums, step = np.tile(self.baseline[:, None], len(binned)), len(self.baseline)
         for first in range(0, len(self.trees), step):
             self.add(binned, slice(first, first + step), sums)
             yield links.linked(self.link, sums)
 
 
 class Predictor:
-    """Predicts with a `TreeSum` in the quickest way that its trees allow."""
+    """Predicts with a `TreeSum` in the quickest way that its trees and the batch allow."""
 
     def __init__(self, model: TreeSum, encoder: Encoder) -> None:
-        self._model, self._encoder, trees = model, encoder, model.trees
-        self._fill: Callable[[NDArray[Any], NDArray[np.float64]], None] = self._walk
-        n_features = len(encoder.bins.counts)
-        self._block_rows = max(BLOCK, min(_BLOCK_ROWS, _BLOCK_VALUES // n_features))
-        self._inline_rows = _INLINE_WORK // (10 * len(trees) + n_features)
+        trees, bins = model.trees, encoder.bins
+        self._n_features, self._n_outputs = len(bins.counts), len(model.baseline)
+        self._n_columns, self._bin_type = model.n_columns, bins.dtype
+        shared = *encoder.index, model.baseline, model.link
+        self._to_walk = *shared, trees.nodes, trees.starts, trees.level_sets, *model.leaves
+        self._to_replay: tuple[Any, ...] = ()
         if trees.largest < 2 * MOST_LEAVES and not len(model.counts):
-            used = np.unique(trees.nodes["column"][trees.nodes["kind"] != LEAF])
-            script = write_script(trees, model.values, encoder.bins.counts)
-            self._tables = (
-                *encoder.index,
-                frozen(used, np.int64),
-                *script,
-                model.baseline,
-                model.link,
-            )
-            self._columns = (n_features, BLOCK), encoder.bins.dtype
-            self._fill, self._inline_rows = (
-                self._replay,
-                _INLINE_WORK // (len(trees) + 4 * n_features),
-            )
-        self._inline_rows = min(self._inline_rows, self._block_rows)
+            used = frozen(np.unique(trees.nodes["column"][trees.nodes["kind"] != LEAF]), np.int64)
+            self._to_replay = *shared, *write_script(trees, model.values, bins.counts), used
+        # A replay costs the same for one row as for a block; a walk costs a step for each level.
+        leaves = trees.n_leaves / max(len(trees), 1)
+        self._most_walked = int(leaves / (2 * np.log2(leaves + 2))) if self._to_replay else np.inf
+        widest = max(self._n_features, self._n_outputs)
+        self._block_rows = max(BLOCK, min(_BLOCK_ROWS, _BLOCK_VALUES // widest))
+        nanoseconds = len(trees) * (1 if self._to_replay else 50) + 2 * self._n_features
+        self._inline_rows = min(_INLINE_NANOSECONDS // nanoseconds, self._block_rows)
 
-    def _replay(self, table: NDArray[Any], out: NDArray[np.float64]) -> None:
-        columns, numbers = np.empty(*self._columns), np.empty(BLOCK, np.uint8)
-        sums = np.empty((len(self._model.baseline), BLOCK))
-        predict_rows(*flatten(table), *self._tables, columns, numbers, sums, out)
-
-    def _walk(self, table: NDArray[Any], out: NDArray[np.float64]) -> None:
-        sums = np.tile(self._model.baseline, (len(table), 1))
-        self._model.add(self._encoder.bin(table, np.uint16), slice(None), sums)
-        out[:] = links.linked(self._model.link, sums)
+    def _fill(self, table: NDArray[Any], out: NDArray[np.float64]) -> None:
+        n_rows = len(table)
+        if n_rows > self._most_walked:
+            columns = np.empty((self._n_features, BLOCK), self._bin_type)
+            numbers, sums = np.empty(BLOCK, np.uint8), np.empty((self._n_outputs, BLOCK))
+            predict_by_replay(*flatten(table), *self._to_replay, columns, numbers, sums, out)
+        else:
+            binned, lists = np.empty(table.shape, np.uint16), np.empty((2, n_rows), np.uint32)
+            sums = np.empty((self._n_outputs, n_rows + LANES))
+            predict_by_walk(*flatten(table), *self._to_walk, binned, make_walks(), lists, sums, out)
 
     def __call__(self, table: NDArray[Any], n_jobs: int | None) -> NDArray[np.float64]:
         """(rows, columns): the predictions for an encoded table."""
-        out = np.empty((len(table), self._model.n_columns))
+        out = np.empty((len(table), self._n_columns))
         if len(table) <= self._inline_rows:
             self._fill(table, out)
             return out

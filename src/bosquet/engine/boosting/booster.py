@@ -17,7 +17,7 @@ from bosquet.engine.replay import BLOCK, MOST_LEAVES, STEP_FIELDS
 from bosquet.engine.team import team
 from bosquet.engine.trees import NODE, Trees, words_for
 from bosquet.engine.vector_math import LANES, aligned_zeros
-from bosquet.engine.walk import WALKS_AT_ONCE
+from bosquet.engine.walk import make_walks
 
 _STRETCH_ROWS = 4_096
 _MOST_STRETCHES = 256
@@ -132,7 +132,7 @@ class Booster:
             leaf_sums=np.zeros((n_stretches, n_leaves, 4)),
             leaf_values=np.zeros(n_leaves),
             probabilities=aligned_zeros((n_stretches, n_outputs, LANES)),
-            walks=np.empty((n_stretches, 3, WALKS_AT_ONCE), np.uint32),
+            walks=make_walks(n_stretches),
         )
         self._passes.scores[:] = objective.baseline[:, None]
         self._rules, self._n_nodes = rules, n_nodes

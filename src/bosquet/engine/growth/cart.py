@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.engine import simd
-from bosquet.engine.growth.cuts import count_lanes, keep_levels, order_key, score_cuts
+from bosquet.engine.growth.cuts import count_lanes, keep_levels, order_key, read_lanes, score_cuts
 from bosquet.engine.growth.sparse import (
     Features,
     add_entry,
@@ -29,11 +29,13 @@ from bosquet.engine.growth.state import (
     divide,
     examine,
 )
-from bosquet.engine.jit import generic, inner
+from bosquet.engine.jit import generic, inner, kernel
 from bosquet.engine.vector_math import LANES, times_log_ratio
 
 FIRST_CLASS_LANE = 4
 _ROUNDING = 1e-11
+_COUNT_BITS = 21
+MOST_COUNTED = (1 << _COUNT_BITS) - 1
 
 
 class CartSplitter(NamedTuple):
@@ -47,6 +49,23 @@ class SquaredError(NamedTuple):
     weights: NDArray[np.float64]
     y: NDArray[np.float64]
     origin: float  # A value in the node. Sums taken from it keep their precision at any offset.
+
+
+class TwoCounts(NamedTuple):
+    """`SquaredError` for 0 and 1 with whole weights: a row's three lanes fit in one integer.
+
+    Rows that share a bin wait for each other's additions, and integers are back twice as soon.
+    """
+
+    words: NDArray[np.int64]
+
+
+@kernel
+def pack_counts(weights: Any, y: Any, words: NDArray[np.int64]) -> None:
+    """Write the words of `TwoCounts`. The weights must add up to at most `MOST_COUNTED`."""
+    for row in range(len(words)):
+        weight = np.int64(weights[row])
+        words[row] = 1 + (weight << _COUNT_BITS) + (weight * (y[row] > 0) << 2 * _COUNT_BITS)
 
 
 class ClassImpurity(NamedTuple):
@@ -66,12 +85,12 @@ def focus(criterion: Any, totals: NDArray[np.float64], rows: NDArray[np.uint32])
     """Sum a node's rows, with its impurity in lane `EXTRA`; return the criterion for that node."""
 
 
-@impurity.register(SquaredError, ClassImpurity)
+@impurity.register(SquaredError, TwoCounts, ClassImpurity)
 def _impurity(criterion: Any, totals: Any) -> Any:
     return totals[EXTRA]
 
 
-@perfect_score.register(SquaredError, ClassImpurity)
+@perfect_score.register(SquaredError, TwoCounts, ClassImpurity)
 def _perfect_score(criterion: Any, totals: Any) -> Any:
     return totals[EXTRA] * (1 - _ROUNDING)
 
@@ -97,14 +116,46 @@ def _read_number(criterion: SquaredError, row: int, is_inside: bool) -> Any:
 
 
 @inner
+def _unpack_counts(word: int) -> Any:
+    fields = simd.splat(word, 4) >> simd.counting(4) * _COUNT_BITS
+    return simd.convert(simd.convert(fields & MOST_COUNTED, np.int32), np.float64)
+
+
+@focus.register(TwoCounts)
+def _focus_counts(criterion: TwoCounts, totals: Any, rows: Any) -> TwoCounts:
+    word = 0
+    for place in range(len(rows)):
+        word += criterion.words[rows[place]]
+    simd.store(totals, 0, _unpack_counts(word))
+    totals[EXTRA] = totals[NUMERATOR] * (1 - totals[NUMERATOR] / totals[DENOMINATOR])
+    return criterion
+
+
+@read_row.register(TwoCounts)
+def _read_counts(criterion: TwoCounts, row: int, is_inside: bool) -> Any:
+    return criterion.words[row]
+
+
+@add_entry.register(TwoCounts)
+def _add_counts(criterion: TwoCounts, sums: Any, at: int, entry: Any) -> None:
+    word = simd.reinterpret(simd.load(sums, at, 1), np.int64) + entry
+    simd.store(sums, at, simd.reinterpret(word, np.float64))
+
+
+@read_lanes.register(TwoCounts)
+def _read_packed_lanes(criterion: TwoCounts, histogram: Any, at: int) -> Any:
+    return _unpack_counts(simd.lane(simd.reinterpret(simd.load(histogram, at, 1), np.int64), 0))
+
+
+@inner
 def _sides(left: Any, totals: Any, first: int) -> Any:
     """The weight on each side of the cuts, and which cuts have any on the right after rounding."""
     weight = simd.load(left[DENOMINATOR], first, LANES)
     return weight, totals[DENOMINATOR] - weight, weight < totals[DENOMINATOR]
 
 
-@score_cuts.register(SquaredError)
-def _score_numbers(criterion: SquaredError, left: Any, totals: Any, first: int) -> Any:
+@score_cuts.register(SquaredError, TwoCounts)
+def _score_numbers(criterion: Any, left: Any, totals: Any, first: int) -> Any:
     weight, other_weight, is_real = _sides(left, totals, first)
     whole = totals[DENOMINATOR]
     excess = simd.load(left[NUMERATOR], first, LANES) * whole - weight * totals[NUMERATOR]

@@ -40,6 +40,12 @@ def count_lanes(criterion: Any) -> int:
 
 
 @generic
+def read_lanes(criterion: Any, histogram: Any, at: int) -> Any:
+    """Four lanes of a histogram, from its flat index `at` on."""
+    return simd.load(histogram, at, 4)
+
+
+@generic
 def score_cuts(criterion: Any, left: Any, totals: Any, first: int) -> Any:
     """Score the cuts from `first` on. A cut's gain is its score less the node's own."""
 
@@ -47,7 +53,8 @@ def score_cuts(criterion: Any, left: Any, totals: Any, first: int) -> Any:
 @generic
 def order_key(criterion: Any, sums: Any, totals: Any) -> float:
     """What to sort a level by, so that the best set of levels is a prefix."""
-    return sums[NUMERATOR] / sums[DENOMINATOR]
+    lanes = read_lanes(criterion, sums, 0)
+    return simd.lane(lanes, NUMERATOR) / simd.lane(lanes, DENOMINATOR)
 
 
 @inner
@@ -90,7 +97,7 @@ def _lay_out(criterion: Any, scan: Scan, histogram: Any, count: int) -> None:
     for group in range(0, n_lanes, 4):
         running = simd.splat(0.0, 4)
         for cut in range(count):
-            running += simd.load(histogram, scan.bins[cut] * n_lanes + group, 4)
+            running += read_lanes(criterion, histogram, scan.bins[cut] * n_lanes + group)
             for lane in range(4):
                 left[group + lane, cut] = simd.lane(running, lane)
     simd.store(left, count, simd.splat(0.0, LANES))  # No rows: cuts past the end are never valid.

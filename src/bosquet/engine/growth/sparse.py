@@ -18,9 +18,10 @@ from bosquet.engine.growth.cuts import (
     count_lanes,
     list_bits,
     make_scan,
+    read_lanes,
     try_column,
 )
-from bosquet.engine.growth.state import DENOMINATOR, Growth, random_below
+from bosquet.engine.growth.state import DENOMINATOR, ROWS, Growth, random_below
 from bosquet.engine.jit import generic, inner
 from bosquet.engine.trees import send_rows, words_for
 from bosquet.engine.vector_math import aligned_zeros
@@ -103,8 +104,9 @@ def sum_rows(criterion: Any, totals: Any, rows: Any, n_inside: int) -> None:
 
 
 @inner
-def _fill(criterion: Any, features: Features, columns: Any, rows: Any, n_inside: int) -> None:
-    """Add `rows` to one histogram for each of `columns`, a tuple whose length is compiled in."""
+def _add_rows(
+    criterion: Any, features: Features, columns: Any, rows: Any, n_inside: int, marks: bool
+) -> None:
     n_lanes, slot_size = count_lanes(criterion), features.histograms[0].size
     for place in range(len(rows)):
         row = rows[place]
@@ -112,7 +114,25 @@ def _fill(criterion: Any, features: Features, columns: Any, rows: Any, n_inside:
         for slot in range(len(columns)):
             bin_ = features.binned[row, columns[slot]]
             add_entry(criterion, features.histograms, slot * slot_size + bin_ * n_lanes, entry)
-            features.marks[slot, bin_] = 1
+            if marks:
+                features.marks[slot, bin_] = 1
+
+
+@inner
+def _fill(criterion: Any, features: Features, columns: Any, rows: Any, n_inside: int) -> None:
+    """Add `rows` to one histogram for each of `columns`, a tuple whose length is compiled in."""
+    n_bins = 0
+    for column in columns:
+        n_bins += features.bin_counts[column]
+    if len(rows) * len(columns) < 2 * n_bins:
+        _add_rows(criterion, features, columns, rows, n_inside, True)
+        return
+    # With more rows than bins, it is cheaper to see afterwards which bins have rows.
+    _add_rows(criterion, features, columns, rows, n_inside, False)
+    for slot in range(len(columns)):
+        for bin_ in range(features.bin_counts[columns[slot]]):
+            lanes = read_lanes(criterion, features.histograms[slot], bin_ * count_lanes(criterion))
+            features.marks[slot, bin_] = simd.lane(lanes, ROWS) > 0
 
 
 @inner
