@@ -7,6 +7,7 @@ buffer. That keeps atomic counter updates out of the inner loops and halves the 
 import functools
 import hashlib
 import inspect
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -61,7 +62,12 @@ class _KernelCache(caching.FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         self._use_files_of(sig, target_context.codegen())
-        compiled = super().load_overload(sig, target_context)
+        try:
+            compiled = super().load_overload(sig, target_context)
+        except (EOFError, pickle.UnpicklingError):  # A crash can leave a file cut short.
+            compiled = None
+            with suppress(OSError):
+                self._cache_file.flush()
         if compiled is None:
             _explain_the_wait()
         return compiled
