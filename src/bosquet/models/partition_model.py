@@ -44,8 +44,9 @@ from bosquet.models.training import Encoder, Rows
 _N_CELLS = 128
 _POOLED_VALUES = 1 << 20  # Rows times cells pooled at once.
 _TUNING_ROWS = 4_096
-# Without unseen rows, the blur only rounds off the steps between leaves.
-_BLUR_PER_SPAN = 0.5
+# Without unseen rows, the blur only rounds off the steps between leaves. It grows with the
+# root of their typical width, or a few wide leaves would wash out the narrow ones.
+_BLUR_PER_ROOT_SPAN = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,8 +184,8 @@ class PartitionPlan:
             worth, shrinkage = OutcomeWorth(1.0, 0.0), Shrinkage(0.0, 0.0)
         elif self.is_single:
             # With no other trees to average its noise away, it is averaged with its own prunings.
-            worth = OutcomeWorth(0.3 if cells.is_ordered else 1.0, 0.01)
-            shrinkage = Shrinkage(0.5, 0.5, split_cost=4.0)
+            worth = OutcomeWorth(0.6 if cells.is_ordered else 1.0, 0.015)
+            shrinkage = Shrinkage(0.5, 0.5, split_cost=4.5)
         else:
             # Splitting features first, and the outcome where chance has it, keeps trees apart.
             worth, shrinkage = OutcomeWorth(0.1, 0.0), Shrinkage(0.5, 0.25)
@@ -234,7 +235,7 @@ def fit_partition_model(
 
     span = float(np.mean([fit.typical_span for fit in fits])) if cells.is_ordered else 1.0
     base_share = min(1e-3, 0.1 / float(weights.sum()))
-    smoothing = Smoothing(max(_BLUR_PER_SPAN * (span - 1), 0.0), 1.0, base_share)
+    smoothing = Smoothing(_BLUR_PER_ROOT_SPAN * max(span - 1, 0.0) ** 0.5, 1.0, base_share)
     if validation is None:
         binned, row_cells, weights = recipe.binned[tuning], row_cells[tuning], weights[tuning]
         asked = np.array(out_of_bag)
