@@ -38,7 +38,7 @@ def test_declared_support_is_hard(make):
     assert np.isfinite(predicted.logpdf(20)).all()
     for odd in (2.5, -1, 21):
         assert_array_equal(predicted.logpdf(odd), -np.inf)
-    with pytest.raises(ValueError, match=f"outside .* in {(y > 3).sum()} rows"):
+    with pytest.raises(ValueError, match=f"outside .* in {(y > 3).sum()} of 400 rows"):
         make(outcome=bq.Integer(0, 3)).fit(X, y)
 
 

@@ -13,6 +13,7 @@ from bosquet.data.stored import Flags, Floats, Indices, Stored
 
 _QUANTILE_SHARE = 0.6  # The other edges are even steps of asinh, which reach into the tails.
 _PLAIN_PADDING = 0.01
+_FINEST = 1e-200  # Values are not told apart below this, so that densities cannot overflow.
 _TAIL_PIECES = 10  # Each twice as wide as the one before, and
 _TAIL_DECAY = 0.2  # this much as likely: a power law with a finite variance.
 _MARGINAL_WIDTHS = (0.0, 0.7, 1.4, 2.5, 4.0, 7.0, 12.0)
@@ -86,15 +87,15 @@ def make_grid(
     is_spread = ~np.isin(distinct, atoms) if len(distinct) > len(atoms) + 1 else slice(None)
     spread, spread_mass = distinct[is_spread], mass[is_spread]
     low, center, high = weighted_quantiles(spread, spread_mass, [0.1, 0.5, 0.9])
-    scale = (high - low) / 2.5 or np.ptp(spread) or abs(center) or 1.0
+    scale = max((high - low) / 2.5 or np.ptp(spread) or abs(center) or 1.0, _FINEST)
 
     edges = np.array([])
     if len(distinct) > 1 or distinct[0] not in atoms:
         n_cells = min(n_cells, max(8, int(mass.sum())))
         edges = _body_edges(spread, spread_mass, center, scale, n_cells, is_integer, plain)
     edges = _add_atoms(np.unique(np.clip(edges, *_support(outcome))), atoms, is_integer)
-    widths, middles = np.diff(edges), edges[:-1] / 2 + edges[1:] / 2
-    is_atom = np.isin(middles, atoms) & (widths <= is_integer)
+    widths = np.diff(edges)
+    is_atom = np.isin(edges[:-1] + widths / 2, atoms) & (widths <= is_integer)
     cells = np.arange(len(widths))
     if plain:
         sizes = np.where(widths > 0, widths, 1.0)
@@ -129,9 +130,11 @@ def _body_edges(
         kept = _within_reason(distinct, mass, center, scale)
         distinct, mass = distinct[kept], mass[kept]
     gaps = np.diff(distinct)
-    step = np.median(gaps) if len(gaps) else scale  # The unit that the values were rounded to.
+    # The unit that the values were rounded to.
+    step = max(np.median(gaps), _FINEST) if len(gaps) else scale
     padding = _PLAIN_PADDING * (np.ptp(distinct) or scale) if plain else step / 2
-    first, last = distinct[0] - padding, distinct[-1] + padding
+    first = distinct[0] - max(padding, abs(np.spacing(distinct[0])))
+    last = distinct[-1] + max(padding, abs(np.spacing(distinct[-1])))
     if is_integer:
         first, last = distinct[0] - 0.5, distinct[-1] + 0.5
         if last - first <= n_cells:

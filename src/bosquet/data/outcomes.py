@@ -97,6 +97,8 @@ class Categorical:
             if isinstance(self.levels, str) or not isinstance(self.levels, Iterable):
                 raise ValueError(f"levels must be a list or None, not {self.levels!r}.")
             plain = {each.item() if isinstance(each, np.generic) else each for each in self.levels}
+            if len({isinstance(each, str) for each in plain}) != 1 or None in plain:
+                raise ValueError(f"levels must be all text or all numbers, not {self.levels!r}.")
             object.__setattr__(self, "levels", tuple(sorted(plain)))
 
 
@@ -173,11 +175,13 @@ def settle_numbers(
     values = numbers_of(target)
     if (outside := outcome.excludes(values)).any():
         raise ValueError(
-            f"The target {target.name!r} is outside {outcome} in {outside.sum():,} rows, such as "
-            f"{values[outside][0]:g}."
+            f"The target {target.name!r} is outside {outcome} in {outside.sum():,} of "
+            f"{len(values):,} rows, such as {values[outside][0]:g}."
         )
     if isinstance(outcome, Integer) and np.abs(values).max() >= LARGEST_INTEGER:
         raise ValueError(f"The target {target.name!r} passes 2**51: declare it Continuous().")
+    if outcome.bounds[0] == outcome.bounds[1]:
+        return replace(outcome, atoms=outcome.lower)
     if outcome.atoms != "auto":
         return outcome
     distinct, counts = count_values(values, repeats)
