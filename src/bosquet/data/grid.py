@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.data.bins import count_values
-from bosquet.data.outcomes import Continuous, Integer
+from bosquet.data.outcomes import MAX_CLASSES, Continuous, Integer
 from bosquet.data.stored import Flags, Floats, Indices, Stored
 
 _QUANTILE_SHARE = 0.6  # The other edges are even steps of asinh, which reach into the tails.
 _PLAIN_PADDING = 0.01
 _FINEST = 1e-200  # Values are not told apart below this, so that densities cannot overflow.
+_LARGEST = 1e150  # Its square is finite.
 _TAIL_PIECES = 10  # Each twice as wide as the one before, and
 _TAIL_DECAY = 0.2  # this much as likely: a power law with a finite variance.
 _MARGINAL_WIDTHS = (0.0, 0.7, 1.4, 2.5, 4.0, 7.0, 12.0)
@@ -38,14 +39,17 @@ class Grid(Stored):
     def is_sound(self) -> Any:
         n_pieces, cells = len(self.cell_of_piece), self.cell_of_piece
         return (
-            len(self.edges) - 1 == n_pieces == len(self.share_of_cell) > 0
+            MAX_CLASSES >= len(self.edges) - 1 == n_pieces == len(self.share_of_cell) > 0
             and np.array_equal(np.unique(cells), np.arange(len(self.measure)))
             and len(self.is_atom) == len(self.measure)
-            and np.isfinite(self.edges).all()
+            and (np.diff(cells) >= 0).all()
+            and (np.abs(np.r_[self.edges, self.measure, self.center, self.scale]) < _LARGEST).all()
             and (np.diff(self.edges) >= 0).all()
             and (self.share_of_cell > 0).all()
-            and ((self.measure > 0) & np.isfinite(self.measure)).all()
-            and np.isfinite([self.center, self.scale]).all()
+            and np.allclose(np.bincount(cells, self.share_of_cell), 1, rtol=1e-12, atol=0)
+            and (self.measure >= _FINEST).all()
+            and isinstance(self.center, float)
+            and isinstance(self.scale, float)
             and self.scale > 0
         )
 
@@ -58,6 +62,21 @@ class Grid(Stored):
     def cells_of(self, values: Floats) -> NDArray[np.int64]:
         """The cell of each value; the nearest one for a value outside them all."""
         return self.cell_of_piece[pieces_of(self.edges, values)]
+
+    def is_sound_for(self, outcome: Continuous | Integer) -> Any:
+        """Whether the cells are within the outcome's support, and whole if it is."""
+        lowest, highest = _support(outcome)
+        is_whole = (self.edges % 1 == 0.5).all() and (np.diff(self.edges) > 0).all()
+        is_within = lowest <= self.edges[0] and self.edges[-1] <= highest
+        return is_within and (is_whole or isinstance(outcome, Continuous))
+
+    def format_cut(self, cell: int) -> str:
+        """Where a cell starts, in enough digits to be within 1% of the pieces on either side."""
+        piece = int(np.searchsorted(self.cell_of_piece, cell))
+        edge, slack = self.edges[piece], np.diff(self.edges[piece - 1 : piece + 2]).min() / 100
+        texts = (f"{edge:.{digits}g}" for digits in range(1, 18))
+        near = next(float(text) for text in texts if abs(float(text) - edge) <= slack)
+        return repr(near).removesuffix(".0")
 
 
 def pieces_of(edges: Floats, values: Floats) -> NDArray[np.intp]:
@@ -98,7 +117,7 @@ def make_grid(
     is_atom = np.isin(edges[:-1] + widths / 2, atoms) & (widths <= is_integer)
     cells = np.arange(len(widths))
     if plain:
-        sizes = np.where(widths > 0, widths, 1.0)
+        sizes = np.where(widths > 0, np.maximum(widths, _FINEST), 1.0)
         return Grid(edges, cells, np.ones(len(cells)), is_atom, sizes, center, scale)
 
     counts = np.bincount(pieces_of(edges, distinct), mass, len(cells))
@@ -193,7 +212,7 @@ def _smooth_marginal(counts: NDArray[Any], stretch: Floats, is_atom: NDArray[np.
         left_out = np.maximum(expected - own_weight * np.minimum(own, 1), 1e-12) * scaling
         if (score := (own * np.log(left_out)).sum()) > best:
             best, marginal[spread] = score, expected * scaling
-    return marginal / marginal.sum()
+    return np.maximum(marginal / marginal.sum(), _FINEST)
 
 
 def _add_tails(

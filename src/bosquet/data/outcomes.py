@@ -97,7 +97,7 @@ class Categorical:
             if isinstance(self.levels, str) or not isinstance(self.levels, Iterable):
                 raise ValueError(f"levels must be a list or None, not {self.levels!r}.")
             plain = {each.item() if isinstance(each, np.generic) else each for each in self.levels}
-            if len({isinstance(each, str) for each in plain}) != 1 or None in plain:
+            if not (all(isinstance(each, str) for each in plain) or all(map(_is_finite, plain))):
                 raise ValueError(f"levels must be all text or all numbers, not {self.levels!r}.")
             object.__setattr__(self, "levels", tuple(sorted(plain)))
 

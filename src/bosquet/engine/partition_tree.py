@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 
 from bosquet.data.bins import Bins
 from bosquet.engine.growth.grower import grow, start_growth
@@ -152,6 +153,15 @@ def _estimate_densities(
     return total_span / buds[0].numerator
 
 
+def _take_notes(nodes: Any, buds: Any, sizes: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The gain is worked out anew: a bud's holds the weighting that chose its split."""
+    inside, rows = buds["numerator"][: len(nodes)], buds["denominator"][: len(nodes)]
+    fits = np.append(xlogy(inside, inside / rows) - inside * np.log(sizes), 0.0)
+    left = np.arange(len(nodes)) + nodes["child"]
+    gains = np.maximum(fits[left] + fits[left + 1] - fits[:-1], 0) * (nodes["child"] > 0)
+    return np.stack([gains / rows[0], inside, rows], axis=1)
+
+
 def fit_partition_tree(
     recipe: Recipe, rows: NDArray[Any], weights: NDArray[np.float64], seed: int, with_notes: bool
 ) -> PartitionFit:
@@ -170,6 +180,7 @@ def fit_partition_tree(
     tree, growth, gains = grow(splitter, growth, recipe.limits, bin_counts)
 
     densities = np.empty(tree.n_leaves)
+    work = np.empty((5 if recipe.shrinkage.split_cost else 3, len(tree.nodes)))
     span = _estimate_densities(
         tree.nodes,
         growth.buds,
@@ -178,7 +189,7 @@ def fit_partition_tree(
         n_features,
         recipe.shrinkage,
         features.scan.bins,
-        np.empty((5 if recipe.shrinkage.split_cost else 3, len(tree.nodes))),
+        work,
         densities,
     )
     if not is_plain:
@@ -186,7 +197,5 @@ def fit_partition_tree(
         bits = densities.view(np.uint64)
         bits += np.uint64(1 << 39)
         bits &= ~np.uint64((1 << 40) - 1)
-    buds = growth.buds[: len(tree.nodes) * with_notes]
-    gain_per_row = buds["gain"] / growth.buds["denominator"][0]
-    notes = np.stack([gain_per_row, buds["numerator"], buds["denominator"]], axis=1)
+    notes = _take_notes(tree.nodes, growth.buds, sizes=work[1]) if with_notes else np.empty((0, 3))
     return PartitionFit(tree, densities, notes, gains[:n_features], span)

@@ -18,12 +18,14 @@ from bosquet.data.schema import Column, Schema
 from bosquet.data.stored import Stored
 from bosquet.engine.threads import count_threads, map_in_threads, row_blocks
 from bosquet.engine.trees import NODE
-from bosquet.models.base import Estimator, Fitted
+from bosquet.models.base import Classifier, Estimator, Fitted
+from bosquet.models.drawing import Drawable
 
 FORMAT_VERSION = 1
 _DESCRIPTION = "bosquet.json"
 _CHUNK_ITEMS = 1 << 18
 _MOST_DEFLATED = 1_100  # No deflate stream expands more than this many times.
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _NUMBERS = ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in _NUMBERS} | {"node": NODE}
 # These say how to run on one machine, not what the model is.
@@ -61,6 +63,8 @@ def _describe(value: Any, arrays: list[NDArray[Any]]) -> Any:
         arrays.append(value)
         dtype = "node" if value.dtype == NODE else value.dtype.name
         return {"array": len(arrays) - 1, "dtype": dtype, "shape": value.shape}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=repr)  # Its own order changes from one process to the next.
     items = [_describe(item, arrays) for item in value]
     if isinstance(value, np.ndarray):
         return {"objects" if value.dtype == object else "texts": items}
@@ -151,8 +155,14 @@ def _read_estimator(description: Any, archive: zipfile.ZipFile) -> Estimator:
     fitted = _rebuild(description["fitted"], archive)
     if not isinstance(fitted, Fitted) or not isinstance(fitted.model, estimator._model_type):
         raise ValueError("it holds another kind of model than it says")
+    if not ((fitted.gains >= 0) & (fitted.gains < 1e300)).all():
+        raise ValueError("the features' gains are not sizes")
     fitted.model.check(fitted.encoder.bins)
     estimator.fitted_ = fitted
+    if isinstance(estimator, Classifier) and not isinstance(estimator.classes_, np.ndarray):
+        raise ValueError("it says that it is a classifier, but has no classes")
+    if isinstance(estimator, Drawable) and len(estimator._drawing().trees) != 1:
+        raise ValueError("it says that it is one tree, but holds several")
     return estimator
 
 
@@ -165,6 +175,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:  # noqa: PTH123
         try:
             with zipfile.ZipFile(file) as archive:
+                if any(each.compress_type not in _METHODS for each in archive.infolist()):
+                    raise ValueError("it is compressed by an unknown method")
                 description = json.loads(archive.read(_DESCRIPTION))
                 if (version := description["format_version"]) > FORMAT_VERSION:
                     raise _NewerFile

@@ -79,16 +79,18 @@ class _Tree(Drawable, _Partition):
                 right = sent_right(trees, node, len(model.classes))
                 left_levels, right_levels = model.classes[~right], model.classes[right]
                 return name_levels(name, left_levels), name_levels(name, right_levels)
-            edge = grid.edges[np.searchsorted(grid.cell_of_piece, node["cut"])]
             if isinstance(model.outcome, Integer):
+                edge = grid.edges[np.searchsorted(grid.cell_of_piece, node["cut"])]
                 return f"{name} <= {edge - 0.5:.0f}", f"{name} >= {edge + 0.5:.0f}"
             signs = ("<=", ">") if grid.is_atom[node["cut"] - 1] else ("<", ">=")
-            return f"{name} {signs[0]} {edge:.10g}", f"{name} {signs[1]} {edge:.10g}"
+            cut = grid.format_cut(int(node["cut"]))
+            return f"{name} {signs[0]} {cut}", f"{name} {signs[1]} {cut}"
 
         def summary(index: int) -> str:
             gain, inside, rows = model.notes[index]
-            counts = f"{inside:.6g} of {rows:.6g} rows"
-            return counts if trees.nodes[index]["kind"] == LEAF else f"{counts}, gain {gain:.6g}"
+            counts = f"{inside:,.7g} of {rows:,.7g} rows ({inside / rows:.0%})"
+            is_leaf = trees.nodes[index]["kind"] == LEAF
+            return counts if is_leaf else f"{counts}, gain {round(gain, 12):.3g}"
 
         return Drawing(trees, conditions, summary)
 

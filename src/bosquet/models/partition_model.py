@@ -61,8 +61,10 @@ class OutcomeCells(Stored):
         if not isinstance(self.grid, Grid):
             return False
         if isinstance(self.outcome, Categorical):
-            return self.classes.shape == self.grid.measure.shape == self.grid.cell_of_piece.shape
-        return isinstance(self.outcome, Outcome) and self.classes is None
+            shapes = {self.classes.shape, self.grid.measure.shape, self.grid.cell_of_piece.shape}
+            return len(shapes) == 1 and tuple(self.classes.tolist()) == self.outcome.levels
+        is_numeric = isinstance(self.outcome, Outcome) and self.classes is None
+        return is_numeric and self.grid.is_sound_for(self.outcome)
 
     @property
     def is_ordered(self) -> bool:
@@ -103,8 +105,10 @@ class PartitionModel(Stored):
         return (
             len(self.trees) > 0
             and len(self.densities) == self.trees.n_leaves
-            and 0 <= self.densities.min() <= self.densities.max() < np.inf
-            and self.notes.shape in ((0, 3), (len(self.trees.nodes), 3))
+            and 0 <= self.densities.min() <= self.densities.max() < 1e300 / len(self.trees)
+            and self.notes.shape == (len(self.trees.nodes) * (len(self.trees) == 1), 3)
+            and (self.notes[:, 2] > 1e-200).all()
+            and ((self.notes >= 0) & (self.notes < 1e100)).all()
             and isinstance(self.smoothing, Smoothing)
             and (self.cells.is_ordered or self.smoothing.width == 0)
         )
@@ -220,9 +224,10 @@ def fit_partition_model(
     cells, row_cells = settle_outcome(declared, rows, plain=plan.smoothing == 0)
     recipe, weights = plan.recipe(encoder, rows, cells, row_cells), rows.row_weights
     n_threads, tuning = plan.bagging.n_threads, _tuning_rows(len(rows), cells)
+    has_notes = plan.bagging.n_trees == 1
 
     def grow(bag: Bag) -> tuple[PartitionFit, NDArray[np.bool_]]:
-        fit = fit_partition_tree(recipe, bag.rows, bag.weights, bag.seed, plan.is_single)
+        fit = fit_partition_tree(recipe, bag.rows, bag.weights, bag.seed, has_notes)
         return fit, bag.weights[tuning] == 0
 
     fits, out_of_bag = zip(*plan.bagging.run(grow, weights), strict=True)
