@@ -74,6 +74,9 @@ class _Boosting(PointEstimator):
             cause = "more than two classes" if loss == losses.MULTICLASS else f"loss={self.loss!r}"
             raise ValueError(f"monotonic_cst cannot be kept with {cause}.")
         share = 1.0 if self.max_samples is None else count_rows(self.max_samples, n_rows) / n_rows
+        max_features, n_features = self.max_features, len(schema.columns)
+        if max_features == "auto":
+            max_features = None if self.n_estimators else (n_features + 1) // 2
         return BoostingPlan(
             make_limits(
                 self.max_leaf_nodes, self.max_depth, count_rows(self.min_samples_leaf, n_rows)
@@ -81,7 +84,7 @@ class _Boosting(PointEstimator):
             self.learning_rate,
             self.l2_regularization,
             min(share, 1.0),
-            count_features(self.max_features, len(schema.columns)),
+            count_features(max_features, n_features),
             directions,
             seed_from(self.random_state),
         )
@@ -170,8 +173,9 @@ class BoostingRegressor(_Boosting, PointRegressor):
     min_samples_leaf : int or share
         The fewest rows in a leaf, whatever their weight.
     l2_regularization : float
-    max_features : int, share, "sqrt", "log2" or None
-        How many features each node tries.
+    max_features : int, share, "sqrt", "log2", None or "auto"
+        How many features each node tries. Half makes a better model but needs more rounds, so
+        "auto" is half if `n_estimators` is None, and otherwise all.
     max_samples : int, share or None
         About how many rows each round draws.
     monotonic_cst : 1, 0 or -1 for each feature, or a dict of these by name
@@ -201,7 +205,7 @@ class BoostingRegressor(_Boosting, PointRegressor):
         max_depth: int | None = None,
         min_samples_leaf: float = 20,
         l2_regularization: float = 0.0,
-        max_features: float | str | None = None,
+        max_features: float | str | None = "auto",
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         early_stopping: bool | str = "auto",
@@ -264,7 +268,7 @@ class BoostingClassifier(_Boosting, PointClassifier):
         max_depth: int | None = None,
         min_samples_leaf: float = 20,
         l2_regularization: float = 0.0,
-        max_features: float | str | None = None,
+        max_features: float | str | None = "auto",
         max_samples: float | None = None,
         monotonic_cst: Any = None,
         early_stopping: bool | str = "auto",

@@ -33,12 +33,12 @@ def boost(
     patience: int | None,
     n_threads: int = 1,
     report: Callable[[int], None] = lambda n_rounds: None,
-    tolerance: float = 0.0,
+    tolerance: float = 1e-4,
 ) -> Run:
     """Advance the learners side by side, such as one for each fold.
 
     With `patience`, stop once that many rounds have not lowered their mean held-out loss by more
-    than `tolerance`, and keep the rounds up to its lowest point.
+    than `tolerance` of its fall so far, and keep the rounds up to its lowest point.
     """
     batches: list[list[Any]] = [[] for _ in learners]
     losses, done = np.zeros(0), 0
@@ -53,7 +53,8 @@ def boost(
         report(size)
         if patience is not None:
             lowest = np.fmin.accumulate(losses)
-            stalled = np.flatnonzero(lowest[patience:] >= lowest[:-patience] - tolerance)
+            lately, in_all = lowest[:-patience] - lowest[patience:], lowest[0] - lowest[patience:]
+            stalled = np.flatnonzero(lately <= tolerance * in_all)
             if len(stalled):
                 losses = losses[: stalled[0] + patience + 1]
                 break

@@ -113,7 +113,7 @@ class BoostingPlan:
         patience: int | None,
         n_threads: int,
         report: Callable[[int], None] = lambda n_rounds: None,
-        tolerance: float = 0.0,
+        tolerance: float = 1e-4,
     ) -> tuple[list[Boosted], Run]:
         """A booster for each pair of training and held-out weights, all stopped together."""
         hessian_unit = problem.scale if problem.loss == losses.POISSON else 1.0

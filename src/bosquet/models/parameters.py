@@ -63,13 +63,14 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "quantile": (_real(lambda value: 0 < value < 1, "between 0 and 1"),),
     "smoothing": (_NOT_NEGATIVE,),
 }
+_ALSO_FOR_BOOSTERS = {"n_estimators": (_one_of(None),), "max_features": (_one_of("auto"),)}
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
         rules = _RULES.get(name, ())
-        if name == "n_estimators" and "early_stopping" in parameters:
-            rules += (_one_of(None),)
+        if "early_stopping" in parameters:
+            rules += _ALSO_FOR_BOOSTERS.get(name, ())
         if rules and not any(holds(value) for holds, _ in rules):
             allowed = " or ".join(wording for _, wording in rules)
             raise ValueError(f"{name} must be {allowed}, not {value!r}.")
