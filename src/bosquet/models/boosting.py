@@ -1,7 +1,7 @@
 """Leaf-wise histogram gradient boosting."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ from bosquet.models.point import (
     read_classes,
 )
 from bosquet.models.progress import progress_bar
-from bosquet.models.training import Rows, make_encoder, read_validation
+from bosquet.models.training import Encoder, Rows, make_encoder, read_validation
 
 _MOST_ROUNDS = 2_000
 _PLAIN_ROUNDS = 100
@@ -40,6 +40,17 @@ _REGRESSION_LOSSES = {
 }
 
 
+class Prepared(NamedTuple):
+    """Rows read and binned, which fits that differ only in their trees can share."""
+
+    encoder: Encoder
+    target_name: str
+    classes: Any
+    problem: Problem
+    weights: NDArray[np.float64]
+    check_weights: NDArray[np.float64] | None  # Of the validation rows.
+
+
 class _Boosting(PointEstimator):
     def _read_targets(
         self, rows: Rows, validation: Rows | None
@@ -51,10 +62,12 @@ class _Boosting(PointEstimator):
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
     ) -> Self:
         """Grow the trees. `X_val` and `y_val` decide when to stop, in place of a random split."""
+        return self._fit_prepared(self._prepare(X, y, sample_weight, X_val, y_val))
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Prepared:
         schema, rows = self._read_training(X, y, sample_weight)
         validation = read_validation(schema, X_val, y_val)
         classes, loss, level, y, check_weights = self._read_targets(rows, validation)
-        plan = self._plan(schema, len(rows), loss)
         encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
         binned = encoder.bin(rows.table, encoder.bins.dtype, self._n_threads)
         if validation is not None:
@@ -62,6 +75,11 @@ class _Boosting(PointEstimator):
         name, weights = rows.target.name, rows.row_weights
         del rows, validation  # A frame's encoded copy is eight times the size of its bins.
         problem = Problem(BinnedTable.of(encoder.bins, binned), loss, level, y)
+        return Prepared(encoder, name, classes, problem, weights, check_weights)
+
+    def _fit_prepared(self, prepared: Prepared) -> Self:
+        encoder, name, classes, problem, weights, check_weights = prepared
+        plan = self._plan(encoder.schema, len(weights), problem.loss)
         boosted, history = self._boost(plan, problem, weights, check_weights)
         notes = {} if history is None else {"validation_loss": history}
         model = PointModel(boosted.total, classes, notes)
