@@ -22,7 +22,7 @@ _UNLIMITED = 2**31 - 1
 # The most words that examining two children can add to the level sets.
 LEVEL_ROOM = 2 * words_for(1 << 16)
 # The kernel comes back after splitting about this many rows, so that Ctrl-C is seen.
-_ROWS_PER_CALL = 20_000_000
+_ROWS_PER_CALL = 500_000
 DONE, _PAUSED, _NEEDS_NODES, _NEEDS_WORDS, _NEEDS_ROWS = range(5)
 
 
