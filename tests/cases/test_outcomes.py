@@ -144,7 +144,7 @@ def test_mostly_zero_outcomes(make):
     predicted = make().fit(X[:3000], y[:3000]).predict_distribution(X[3000:])
     assert predicted.pmf(0).mean() == pytest.approx(0.7, abs=0.03)
     # A row's own estimate of 0.7 is noisy, and now and then falls under a half.
-    assert (predicted.median() == 0).mean() > 0.9
+    assert (predicted.median() == 0).mean() > 0.98
     assert predicted.sample(50, random_state=0).min() == 0
 
 
