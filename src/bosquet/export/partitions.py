@@ -1,0 +1,80 @@
+"""A partition tree or forest in C: its splits, its leaves' densities, and their smoothing."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.export.parts import Part, narrow
+from bosquet.export.splits import lay_out
+from bosquet.export.sums import TOLERANCE
+from bosquet.models.partition_model import PartitionModel
+from bosquet.models.training import Encoder
+
+
+def _round_densities(densities: NDArray[np.float64], bits: int) -> tuple[Any, Any, dict[str, int]]:
+    """The table, the densities that it stands for, and how C reads a 16-bit one."""
+    if bits > 16:
+        with np.errstate(over="ignore"):
+            table = densities.astype(f"f{bits // 8}")
+        return table, table.astype(np.float64), {}
+    # A double's bits rise with its logarithm, so even steps in them are even relative steps.
+    patterns, is_positive = densities.view(np.int64), densities > 0
+    lowest = int(patterns[is_positive].min(initial=patterns.max()))
+    stride = (int(patterns.max()) - lowest) // (2**16 - 2) + 1
+    steps = np.where(is_positive, (patterns - lowest + stride // 2) // stride, 0)
+    rounded = np.where(is_positive, (lowest + steps * stride).view(np.float64), 0.0)
+    return (steps + is_positive).astype(np.uint16), rounded, {"lowest": lowest, "stride": stride}
+
+
+def _worst_shift(model: PartitionModel, rounded: NDArray[np.float64]) -> float:
+    """The most that the probability of any event can move."""
+    is_positive = model.densities > 0
+    ratios = rounded[is_positive] / model.densities[is_positive]
+    with np.errstate(divide="ignore"):
+        spread = np.log(ratios.max(initial=1)) - np.log(ratios.min(initial=1))
+    return float(np.tanh(model.smoothing.power * spread / 4))
+
+
+def _blur_tables(model: PartitionModel) -> dict[str, NDArray[Any]]:
+    """The blur's weights by distance, and the cells that take part."""
+    grid = model.cells.grid
+    spread = np.flatnonzero(~grid.is_atom)
+    if not model.smoothing.width or len(spread) < 2:
+        return {}
+    weights = model.smoothing.finish(grid).blur[spread, spread[0]] / grid.measure[spread]
+    return {"blur": weights[weights > 0], "blurred": narrow(spread)}
+
+
+def partition_parts(
+    label: str, model: PartitionModel, encoder: Encoder, bits: int | None, batched: bool
+) -> tuple[list[Part], float]:
+    """The parts that define `NAME_LABEL(x, n_rows, out)`, and their worst error in a probability.
+
+    That function writes the probability of each cell of the outcome.
+    """
+    grid, is_ordered = model.cells.grid, model.cells.is_ordered
+    # In a gap between two modes, a quantile magnifies any error without limit.
+    table, rounded, reading = _round_densities(model.densities, bits or (64 if is_ordered else 32))
+    if bits is None and not _worst_shift(model, rounded) <= TOLERANCE:
+        table, rounded, reading = _round_densities(model.densities, 64)
+    n_levels = 0 if is_ordered else len(grid.measure)
+    columns, batched = encoder.schema.columns, batched and not is_ordered
+    splits = lay_out(label, model.trees, columns, encoder.bins, batched, n_levels)
+    tables = {"leaves": table[splits.leaf_order], "measure": grid.measure / grid.measure.sum()}
+    facts = {"n_cells": len(grid.measure), "is_ordered": is_ordered, "reading": reading}
+    facts |= splits.part.facts | {"smoothing": model.smoothing}
+    own = Part("partition", label, tables | _blur_tables(model), facts)
+    return [splits.part, own], _worst_shift(model, rounded)
+
+
+def grid_part(label: str, source: str, model: PartitionModel) -> Part:
+    """The part that defines `NAME_LABEL(row, pieces)`: the cells of `source` laid on the line."""
+    grid = model.cells.grid
+    is_whole_cell = grid.share_of_cell == 1
+    tables = {
+        "edges": grid.edges,
+        "cells": narrow(2 * grid.cell_of_piece + ~is_whole_cell),
+        "shares": grid.share_of_cell[~is_whole_cell],
+    }
+    return Part("grid", label, tables, {"source": source, "n_cells": len(grid.measure)})

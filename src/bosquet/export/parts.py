@@ -1,0 +1,58 @@
+"""A header is a list of parts, each a template with its tables. This is what they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some C functions. They and their tables are named after `label`; `facts` fill the template."""
+
+    template: str
+    label: str
+    tables: dict[str, NDArray[Any]] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A whole model. Its parts come after those that they call."""
+
+    parts: Sequence[Part]
+    n_outputs: int
+    max_error: float  # What the rounding of leaves can do, at worst, on any row.
+    error_of: str  # The quantity that `max_error` bounds.
+    is_distribution: bool = False
+
+    @property
+    def tables(self) -> dict[str, NDArray[Any]]:
+        """The members of the one struct, widest first so that none needs padding before it."""
+        members = [
+            # C has no empty arrays.
+            (f"{part.label}_{name}", table if len(table) else np.zeros(1, table.dtype))
+            for part in self.parts
+            for name, table in part.tables.items()
+        ]
+        return dict(sorted(members, key=lambda member: -member[1].itemsize))
+
+    @property
+    def n_bytes(self) -> int:
+        """The `sizeof` of that struct."""
+        tables = list(self.tables.values())
+        size = sum(table.nbytes for table in tables)
+        return size + -size % tables[0].itemsize
+
+
+def narrow(values: ArrayLike) -> NDArray[np.unsignedinteger[Any]]:
+    """Whole numbers, none negative, in the narrowest type that holds them all."""
+    array = np.asarray(values)
+    return array.astype(np.min_scalar_type(int(array.max(initial=0))))
+
+
+def join(arrays: Sequence[NDArray[Any]], dtype: Any) -> NDArray[Any]:
+    """Arrays end to end, of which there may be none."""
+    return np.concatenate([np.zeros(0, dtype), *arrays]).astype(dtype, copy=False)

@@ -1,0 +1,103 @@
+"""A `TreeSum` in C: its splits, and its leaves in as few bits as will do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins
+from bosquet.data.schema import Column
+from bosquet.engine import links
+from bosquet.export.parts import Part, narrow
+from bosquet.export.splits import lay_out
+from bosquet.models.tree_sum import TreeSum
+
+# Half of the promised 1e-6, which leaves room for the arithmetic.
+TOLERANCE = 5e-7
+_LINK_NAMES = {
+    links.IDENTITY: "identity",
+    links.EXPONENTIAL: "exponential",
+    links.LOGISTIC: "logistic",
+    links.SOFTMAX: "softmax",
+    links.SECOND_SHARE: "second_share",
+}
+
+
+@dataclass(frozen=True)
+class RoundedLeaves:
+    """A sum's leaves as multiples of `step`: 16-bit or 32-bit integers, or else doubles."""
+
+    total: TreeSum
+    multiples: NDArray[Any]
+    step: float
+
+    @classmethod
+    def of(cls, total: TreeSum, bits: int) -> "RoundedLeaves":
+        if bits == 64:
+            return cls(total, total.values, 1.0)
+        step = np.abs(total.values).max() / (2 ** (bits - 1) - 1)
+        step = max(float(step), float(np.finfo(np.float64).tiny))
+        return cls(total, np.rint(total.values / step).astype(f"i{bits // 8}"), step)
+
+    @property
+    def _errors(self) -> NDArray[np.float64]:
+        return np.abs(self.multiples * self.step - self.total.values)
+
+    def _worst_sum(self, by_value: NDArray[np.float64]) -> float:
+        """The most that one entry from each tree can add up to, for any one output."""
+        total, starts = self.total, self.total.trees.starts[:-1]
+        firsts = (starts + np.arange(len(starts))) // 2
+        if len(total.counts):
+            return float(np.maximum.reduceat(by_value, total.leaves.starts[firsts]).sum())
+        by_tree = np.maximum.reduceat(by_value, firsts)
+        return float(by_tree.reshape(-1, len(total.baseline)).sum(axis=0).max())
+
+    @property
+    def max_error(self) -> float:
+        """The most that an output can move: relative to itself under an exponential link."""
+        error = self._worst_sum(self._errors)
+        if self.total.link == links.EXPONENTIAL:
+            return float(np.expm1(min(error, 700)))
+        return error * {links.LOGISTIC: 0.25, links.SOFTMAX: 0.5}.get(self.total.link, 1.0)
+
+    def is_close_enough(self, is_number: bool) -> bool:
+        """Whether every output stays within the tolerance, which is relative for a number."""
+        total, errors = self.total, self._errors
+        if not is_number or total.link != links.IDENTITY:
+            return self.max_error <= TOLERANCE
+        if len(total.trees) == 1:
+            return bool((errors <= TOLERANCE * np.abs(total.baseline[0] + total.values)).all())
+        # Several trees may cancel, and near 0 no rounding is relatively small.
+        return not errors.any() or any(
+            self._worst_sum(errors - side * total.values) <= side * total.baseline[0]
+            for side in (TOLERANCE, -TOLERANCE)
+        )
+
+
+def round_leaves(total: TreeSum, bits: int | None, is_number: bool) -> RoundedLeaves:
+    leaves = RoundedLeaves.of(total, bits or 32)
+    return leaves if bits or leaves.is_close_enough(is_number) else RoundedLeaves.of(total, 64)
+
+
+def sum_parts(
+    label: str, leaves: RoundedLeaves, columns: Sequence[Column], bins: Bins, batched: bool
+) -> list[Part]:
+    """The parts that define `NAME_LABEL(x, n_rows, out)`, the linked sum of the trees."""
+    total = leaves.total
+    splits = lay_out(label, total.trees, columns, bins, batched)
+    order, tables = splits.leaf_order, {"baseline": total.baseline}
+    if len(total.counts):
+        counts = total.counts[order].astype(np.int64)
+        starts = np.r_[0, counts.cumsum()]
+        order = np.repeat(total.leaves.starts[order] - starts[:-1], counts) + np.arange(starts[-1])
+        tables |= {"starts": narrow(starts), "outputs": narrow(total.outputs[order])}
+    facts = {
+        "step": leaves.step,
+        "link": _LINK_NAMES[total.link],
+        "n_sums": len(total.baseline),
+        "n_columns": total.n_columns,
+    }
+    tables["leaves"] = leaves.multiples[order]
+    return [splits.part, Part("sum", label, tables, splits.part.facts | facts)]
