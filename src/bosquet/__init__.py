@@ -3,6 +3,7 @@
 from bosquet import datasets, metrics
 from bosquet.data.outcomes import Categorical, Continuous, Integer
 from bosquet.distributions import Distribution
+from bosquet.export import check_c, export_c, footprint
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
 from bosquet.models.model_file import load
@@ -13,6 +14,14 @@ from bosquet.models.partition import (
     PartitionTreeClassifier,
 )
 from bosquet.models.wrapped import predict_distribution
+from bosquet.selection import (
+    PurgedTimeSplit,
+    best_threshold,
+    compare,
+    decide,
+    mean_cost,
+    smallest_model,
+)
 
 __version__ = "0.1.0"
 
@@ -29,10 +38,19 @@ __all__ = [
     "PartitionForestClassifier",
     "PartitionTree",
     "PartitionTreeClassifier",
+    "PurgedTimeSplit",
     "TreeClassifier",
     "TreeRegressor",
+    "best_threshold",
+    "check_c",
+    "compare",
     "datasets",
+    "decide",
+    "export_c",
+    "footprint",
     "load",
+    "mean_cost",
     "metrics",
     "predict_distribution",
+    "smallest_model",
 ]

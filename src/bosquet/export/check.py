@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from bosquet.engine.threads import row_blocks
 from bosquet.export.header import Header, own_model
 from bosquet.export.inputs import codes_of, from_c, to_c
+from bosquet.export.reference import predict_encoded
 from bosquet.export.text import render
 from bosquet.models.base import Estimator
 
@@ -104,7 +105,7 @@ def _relative(found: Any, expected: Any, floor: Any) -> NDArray[np.float64]:
 
 
 def _compare_points(model: Any, header: Header, table: Any, found: Any) -> tuple[float, bool]:
-    expected = model._outputs(table)
+    expected = predict_encoded(model, table)
     if header.n_outputs > 1:
         errors, allowed = np.abs(found - expected), header.max_error
     else:
@@ -118,7 +119,7 @@ def _compare_points(model: Any, header: Header, table: Any, found: Any) -> tuple
 def _compare_distributions(
     model: Any, header: Header, table: Any, found: Any, values: Any
 ) -> tuple[float, bool]:
-    predicted = model._distribution(table)
+    predicted = predict_encoded(model, table)
     n_numbers, slack = 1 + len(LEVELS), header.max_error + 1e-12
     span = np.ptp(predicted.edges, axis=1, keepdims=True)
     expected = np.c_[predicted.mean(), predicted.quantile(LEVELS)]
@@ -151,7 +152,7 @@ def check_c(
     rows = np.concatenate([given, probe_rows(model, given)])
     values = []
     if header.is_distribution:
-        quantiles = model._distribution(table[:256]).quantile([0.1, 0.5, 0.9])
+        quantiles = predict_encoded(model, table[:256]).quantile([0.1, 0.5, 0.9])
         values = np.quantile(quantiles, [0.1, 0.5, 0.9], method="nearest").tolist()
     found, seconds = run_c(header, rows, values, flags)
     results = []

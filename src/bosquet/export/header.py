@@ -17,6 +17,7 @@ from bosquet.data.schema import Schema
 from bosquet.export.inputs import to_c
 from bosquet.export.parts import Program
 from bosquet.export.programs import Style, compose
+from bosquet.export.reference import classes_of
 from bosquet.export.text import render
 from bosquet.models.base import Estimator
 
@@ -109,7 +110,7 @@ def export_c(
         )
     model = own_model(model)
     program, record = program_of(model, leaf_bits, batched), model.fitted_.model
-    classes = [] if program.is_distribution or record.classes is None else record.classes.tolist()
+    classes = [] if (labels := classes_of(model)) is None else labels.tolist()
     threshold, tables = _read_threshold(threshold, record, len(classes)), program.tables
     if (n_numbers := sum(map(len, tables.values()))) > _MANY_NUMBERS:
         warnings.warn(
@@ -134,7 +135,9 @@ def export_c(
         # Two different models of one name must clash, not have the guard drop the second.
         digest = hashlib.sha256(body.encode()).hexdigest()[:8].upper()
         facts = {"model": model, "program": program, "classes": classes, "threshold": threshold}
-        text = render("header", **names, **facts, kind=type(model).__name__, digest=digest, body=body)
+        text = render(
+            "header", **names, **facts, kind=type(model).__name__, digest=digest, body=body
+        )
         draft.write_text(text, encoding="utf-8", newline="\n")
     figures = program.n_bytes, program.max_error, program.error_of, program.n_outputs
     return Header(Path(path), name, *figures, program.is_distribution, model.schema_)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 @dataclass(frozen=True)
 class Part:
-    """Some C functions. They and their tables are named after `label`; `facts` fill the template."""
+    """C functions and their tables, named after `label`. `facts` fill the template."""
 
     template: str
     label: str

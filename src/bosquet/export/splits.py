@@ -139,7 +139,9 @@ class _Layout:
                 self.n_slots += 2 * len(own)
                 self.tables[f"{kind}_columns"] = narrow(own)
                 self.tables[f"{kind}_counts"] = narrow(counts[own])
-                self.tables[f"{kind}_cuts"] = values[needs_double[owners] == is_double].astype(dtype)
+                self.tables[f"{kind}_cuts"] = values[needs_double[owners] == is_double].astype(
+                    dtype
+                )
         self.slots[splits] = first_slots[columns] + gaps_right
         self.largest_bin = int(counts.max()) + 1
 

@@ -1,7 +1,7 @@
 """A `TreeSum` in C: its splits, and its leaves in as few bits as will do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bosquet.data.bins import Bins
 from bosquet.data.schema import Column
 from bosquet.engine import links
+from bosquet.engine.trees import LEAF, NODE, Trees, join_trees
 from bosquet.export.parts import Part, narrow
 from bosquet.export.splits import lay_out
 from bosquet.models.tree_sum import TreeSum
@@ -77,6 +78,10 @@ class RoundedLeaves:
 
 
 def round_leaves(total: TreeSum, bits: int | None, is_number: bool) -> RoundedLeaves:
+    if not len(total.trees):  # A booster that stopped at once gets a round that adds nothing.
+        leaf = Trees(np.array([(0, LEAF, 0, 0)], NODE), np.arange(2), np.zeros(0, np.uint64))
+        trees = join_trees([leaf] * len(total.baseline))
+        total = replace(total, trees=trees, values=np.zeros(len(trees)))
     leaves = RoundedLeaves.of(total, bits or 32)
     return leaves if bits or leaves.is_close_enough(is_number) else RoundedLeaves.of(total, 64)
 
@@ -87,7 +92,8 @@ def sum_parts(
     """The parts that define `NAME_LABEL(x, n_rows, out)`, the linked sum of the trees."""
     total = leaves.total
     splits = lay_out(label, total.trees, columns, bins, batched)
-    order, tables = splits.leaf_order, {"baseline": total.baseline}
+    order = splits.leaf_order
+    tables: dict[str, NDArray[Any]] = {"baseline": total.baseline}
     if len(total.counts):
         counts = total.counts[order].astype(np.int64)
         starts = np.r_[0, counts.cumsum()]

@@ -31,7 +31,9 @@ def c_type(dtype: np.dtype[Any]) -> str:
 
 def literal(value: float) -> str:
     """A double that reads back exactly."""
-    return repr(float(value)) if math.isfinite(value) else "(-HUGE_VAL)" if value < 0 else "HUGE_VAL"
+    return (
+        repr(float(value)) if math.isfinite(value) else "(-HUGE_VAL)" if value < 0 else "HUGE_VAL"
+    )
 
 
 def initialiser(table: NDArray[Any]) -> str:

@@ -1,0 +1,192 @@
+"""Fitting the candidates of a search. One booster is a whole family: each prefix is a member."""
+
+import copy
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.model_selection import ParameterGrid
+
+from bosquet.data.targets import read_weights
+from bosquet.engine.threads import map_in_threads
+from bosquet.export import footprint
+from bosquet.models.base import Estimator
+from bosquet.models.boosting import Prepared
+from bosquet.models.parameters import check_parameters, seed_from
+from bosquet.models.progress import progress_bar
+from bosquet.selection.judge import Judge
+
+# Leaves and learning rate. Long steps make the most of a few bytes; short ones find the best model.
+_BOOSTERS = ((2, 1.0), (3, 0.7), (4, 1.0), (4, 0.4), (8, 0.7), (8, 0.25), (16, 0.5), (32, 0.15))
+_MOST_ROUNDS = 200
+_PATIENCE = 8
+_TREE_LEAVES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
+_FOREST_LEAVES = (4, 16, 64, 256, 1024)
+_FOREST_TREES = (1, 3, 10, 30)
+# The parameters that `Prepared` depends on.
+_SHAPE_THE_ROWS = ("max_bins", "categorical_features", "class_weight", "loss", "quantile")
+
+
+class Data(NamedTuple):
+    X: Any
+    y: Any
+    sample_weight: Any
+    X_val: Any
+    y_val: Any
+    sample_weight_val: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    family: "Family"
+    n_rounds: int | None  # For a prefix of a booster.
+    cost: float
+    threshold: float | None
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.family.settings | ({"n_estimators": self.n_rounds} if self.n_rounds else {})
+
+    def sketch(self) -> Estimator:
+        """A model that predicts as this one does. Its other attributes are the whole booster's."""
+        model = copy.copy(self.family.model)
+        if self.n_rounds:
+            fitted = model.fitted_
+            record = replace(fitted.model, total=fitted.model.total.first_rounds(self.n_rounds))
+            model.fitted_ = replace(fitted, model=record)
+        return model
+
+    @cached_property
+    def n_bytes(self) -> int:
+        return footprint(self.sketch()).n_bytes
+
+
+class Family:
+    """One fit, and the candidates that it gives, smallest first."""
+
+    def __init__(self, model: Any, settings: dict[str, Any], rounds: Sequence[int] | None) -> None:
+        self.model, self.settings, self.rounds = model, settings, rounds
+        self.prepared: Prepared | None = None
+        self.members: list[Candidate] = []
+
+    def try_on(self, judge: Judge) -> None:
+        model = self.model
+        if self.prepared is None:
+            losses, threshold = judge.losses(model)
+            self.members.append(Candidate(self, None, judge.mean(losses), threshold))
+            return
+        binned = self.prepared.problem.table.by_row[len(self.prepared.weights) :][judge.counted]
+        stages = model.fitted_.model.total.stages(binned.astype(np.uint16))
+        for n_rounds, outputs in enumerate(stages, 1):
+            if self.rounds is None or n_rounds in self.rounds:
+                losses, threshold = judge.losses_of(model, outputs)
+                self.members.append(Candidate(self, n_rounds, judge.mean(losses), threshold))
+
+    def within(self, max_bytes: float | None) -> list[Candidate]:
+        if max_bytes is None:
+            return self.members
+        return self.members[: bisect_right(self.members, max_bytes, key=lambda each: each.n_bytes)]
+
+
+def _is_booster(estimator: Estimator) -> bool:
+    return hasattr(estimator, "_fit_prepared")
+
+
+def default_grid(estimator: Estimator) -> list[dict[str, Sequence[Any]]]:
+    if _is_booster(estimator):
+        return [{"max_leaf_nodes": [leaves], "learning_rate": [rate]} for leaves, rate in _BOOSTERS]
+    own = estimator.get_params()
+    if "max_leaf_nodes" not in own:
+        return [
+            {name: values for name, values in [("effort", ["fast", "balanced"])] if name in own}
+        ]
+    if "n_estimators" not in own:
+        return [{"max_leaf_nodes": _TREE_LEAVES}]
+    return [{"max_leaf_nodes": _FOREST_LEAVES, "n_estimators": _FOREST_TREES}]
+
+
+def plan_families(estimator: Estimator, grid: Any) -> list[Family]:
+    """A family, not yet fitted, for each setting of the grid."""
+    grid = default_grid(estimator) if grid is None else grid
+    own, families = estimator.get_params(), []
+    # Fixed now, so that the chosen prefix grows the same trees when it is fitted on its own.
+    fixed = {"random_state": own["random_state"], "verbose": False}
+    if not isinstance(fixed["random_state"], int):
+        fixed["random_state"] = seed_from(fixed["random_state"])
+    fixed = {name: value for name, value in fixed.items() if name in own}
+    for part in ParameterGrid(grid).param_grid:
+        part, rounds = dict(part), None
+        if _is_booster(estimator) and "n_estimators" in part:
+            rounds = list(part.pop("n_estimators"))
+            for n_rounds in rounds:
+                check_parameters({"n_estimators": n_rounds})
+        for settings in ParameterGrid(part):
+            model = clone(estimator).set_params(**fixed | settings)
+            check_parameters(model.get_params())
+            families.append(Family(model, settings, rounds))
+    if not families:
+        raise ValueError("grid holds no settings to try.")
+    return families
+
+
+def _prepare_boosters(families: Sequence[Family], data: Data) -> None:
+    shared: dict[str, Prepared] = {}
+    for family in families:
+        model = family.model
+        key = repr([family.settings.get(name, "as given") for name in _SHAPE_THE_ROWS])
+        if key not in shared:
+            prepared = model._prepare(*data[:-1])
+            weights = read_weights(data.sample_weight_val, len(prepared.check_weights))
+            if weights is not None:
+                prepared = prepared._replace(check_weights=prepared.check_weights * weights)
+            shared[key] = prepared
+        family.prepared = shared[key]
+
+
+def _fit_booster(family: Family, n_jobs: int) -> None:
+    steering: Mapping[str, Any] = {
+        "n_estimators": max(family.rounds or [family.model.n_estimators or _MOST_ROUNDS]),
+        "early_stopping": family.rounds is None and family.model.early_stopping is not False,
+        "n_iter_no_change": _PATIENCE,
+        "n_jobs": n_jobs,
+    }
+    trial = clone(family.model).set_params(**steering)
+    if not trial._fit_prepared(family.prepared).best_iteration_:  # It still belongs in the table.
+        trial.set_params(n_estimators=1, early_stopping=False)._fit_prepared(family.prepared)
+    family.model.fitted_ = trial.fitted_
+
+
+def search(estimator: Estimator, families: Sequence[Family], data: Data, costs: Any) -> Judge:
+    """Fit every family, and try its members on the validation rows."""
+    with progress_bar(getattr(estimator, "verbose", False), "Searching", len(families)) as report:
+        if _is_booster(estimator):
+            _prepare_boosters(families, data)
+            n_threads = min(estimator._n_threads, len(families))
+
+            def fit(family: Family) -> None:
+                _fit_booster(family, estimator._n_threads // n_threads)
+                report(1)
+
+            # The largest go first, so that the threads end together.
+            map_in_threads(fit, families[::-1], n_threads)
+        else:
+            n_threads = 1
+            for family in families:
+                family.model.fit(data.X, data.y, sample_weight=data.sample_weight)
+                report(1)
+        judge = Judge(families[0].model, *data[3:], costs)
+        map_in_threads(lambda family: family.try_on(judge), families, n_threads)
+    return judge
+
+
+def finish(candidate: Candidate) -> Estimator:
+    """The candidate as a model in its own right, which its parameters would fit again."""
+    family = candidate.family
+    if family.prepared is None:
+        return copy.copy(family.model)
+    model = clone(family.model).set_params(n_estimators=candidate.n_rounds, early_stopping=False)
+    return model._fit_prepared(family.prepared)

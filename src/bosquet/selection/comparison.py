@@ -1,0 +1,112 @@
+"""Whether one rule's loss is really below another's."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.data.columns import read_series
+from bosquet.data.tables import as_array
+from bosquet.data.targets import read_weights
+from bosquet.distributions.arguments import Floats, flat, numbers
+from bosquet.engine.threads import row_blocks
+from bosquet.models.parameters import seed_from
+
+# More groups than this are dealt at random into this many bundles, which are as independent as
+# the groups. That moves the interval's width by about 1%, as much as the resampling's own noise.
+_MOST_GROUPS = 4_096
+_DRAWS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The mean of the first loss minus the second, with its 95% interval."""
+
+    difference: float
+    low: float
+    high: float
+    n_groups: int
+
+    @property
+    def significant(self) -> bool:
+        """Whether the interval leaves out 0."""
+        return self.low > 0 or self.high < 0
+
+    def __str__(self) -> str:
+        verdict = "significant" if self.significant else "not significant"
+        return f"{self.difference:+.4g} [{self.low:+.4g}, {self.high:+.4g}], {verdict}"
+
+
+def _read_losses(losses: ArrayLike, name: str) -> Floats:
+    return flat(numbers(losses, name), name)
+
+
+def read_groups(groups: Any, n_rows: int) -> NDArray[np.intp]:
+    """A number from 0 up for each row's group."""
+    if groups is None:
+        return np.arange(n_rows)
+    values = flat(as_array(groups), "groups")
+    if len(values) != n_rows:
+        raise ValueError(f"groups has {len(values):,} rows, not {n_rows:,}.")
+    if values.dtype.kind not in "iu":  # As floats, 64-bit addresses would run together.
+        cells = read_series(values, "groups")
+        if n_gaps := np.count_nonzero(~cells.present()):
+            raise ValueError(f"groups has missing values: {n_gaps:,} of {n_rows:,}.")
+        values = cells.values
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _widening(sizes: Floats) -> float:
+    """What the percentile interval needs to hold its coverage with few or unequal groups.
+
+    It acts as a normal interval with a variance that divides by n. This makes that Student's.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    n = max(sizes.sum() ** 2 / (sizes**2).sum(), 2.0)
+    return float(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.975) / ndtri(0.975))
+
+
+def compare(
+    loss_a: ArrayLike,
+    loss_b: ArrayLike,
+    groups: Any = None,
+    n_resamples: int = 2000,
+    random_state: Any = None,
+    sample_weight: Any = None,
+) -> Comparison:
+    """A paired bootstrap of the mean of `loss_a - loss_b`. Below 0, the first is better.
+
+    Rows that share a value of `groups`, such as one customer's, are resampled together.
+    """
+    first, second = _read_losses(loss_a, "loss_a"), _read_losses(loss_b, "loss_b")
+    if len(first) != len(second):
+        raise ValueError(f"loss_a has {len(first):,} rows, but loss_b has {len(second):,}.")
+    if not isinstance(n_resamples, Integral) or n_resamples < 1:
+        raise ValueError(f"n_resamples must be a whole number of at least 1, not {n_resamples!r}.")
+    weights, members = read_weights(sample_weight, len(first)), read_groups(groups, len(first))
+    weights = np.ones(len(first)) if weights is None else weights / weights.max(initial=0)
+    first, second, members, weights = (a[weights > 0] for a in (first, second, members, weights))
+    if n_infinite := np.count_nonzero(np.isinf(first) | np.isinf(second)):
+        raise ValueError(f"A loss is infinite in {n_infinite:,} of {len(first):,} rows.")
+    sums, sizes = np.bincount(members, (first - second) * weights), np.bincount(members, weights)
+    sums, sizes = sums[sizes > 0], sizes[sizes > 0]
+    if (n_groups := len(sizes)) < 2:
+        unit = "rows" if groups is None else "groups"
+        raise ValueError(f"An interval needs at least 2 {unit}, not {n_groups}.")
+
+    difference = float(sums.sum() / sizes.sum())
+    generator = np.random.default_rng(seed_from(random_state))
+    if n_groups > _MOST_GROUPS:
+        bundles = generator.permutation(n_groups) % _MOST_GROUPS
+        sums, sizes = np.bincount(bundles, sums), np.bincount(bundles, sizes)
+    pairs, means = sums + 1j * sizes, np.empty(n_resamples)  # One look-up fetches both.
+    for block in row_blocks(n_resamples, _DRAWS_AT_ONCE // len(pairs)):
+        totals = pairs[generator.integers(len(pairs), size=(len(means[block]), len(pairs)))].sum(1)
+        means[block] = totals.real / totals.imag
+    low, high = difference + (np.quantile(means, [0.025, 0.975]) - difference) * _widening(sizes)
+    return Comparison(
+        difference, min(float(low), difference), max(float(high), difference), n_groups
+    )

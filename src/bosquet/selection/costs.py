@@ -1,0 +1,119 @@
+"""Deciding by a matrix `costs[true class][action]`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.data.tables import as_array
+from bosquet.data.targets import encode_labels, read_target, read_weights
+from bosquet.distributions.arguments import Floats, flat, numbers, unit_levels
+from bosquet.models.point import codes_among
+
+
+def read_costs(costs: ArrayLike, n_classes: int | None = None) -> Floats:
+    matrix = numbers(costs, "costs")
+    if matrix.ndim != 2 or not matrix.size or n_classes not in (None, len(matrix)):
+        rows = "each class" if n_classes is None else f"each of the {n_classes} classes"
+        raise ValueError(
+            f"costs must have a row for {rows} and a column for each action, but its shape is "
+            f"{matrix.shape}. A false alarm of 1 and a miss of 10 are [[0, 1], [10, 0]]."
+        )
+    if np.isinf(matrix).any():
+        raise ValueError("costs must be finite. Use a large number for what must never happen.")
+    return matrix
+
+
+def read_truth(
+    y: Any, n_rows: int, sample_weight: Any, n_classes: int, classes: Any
+) -> tuple[NDArray[np.intp], Floats]:
+    """Each row's class as a row of the costs, and its weight."""
+    if not n_rows:
+        raise ValueError("There are no rows to score.")
+    weights = read_weights(sample_weight, n_rows)
+    target = read_target(y, n_rows, weights)
+    weights = np.ones(n_rows) if weights is None else weights
+    if classes is not None:
+        if len(classes) != n_classes:
+            raise ValueError(f"There are {len(classes)} classes, but costs has {n_classes} rows.")
+        codes = codes_among(as_array(classes), target)
+        if (unknown := (codes < 0) & (weights > 0)).any():
+            label = target.values[unknown].tolist()[0]
+            raise ValueError(f"{target.name!r} holds {label!r}, which is not one of the classes.")
+        return np.maximum(codes, 0), weights
+    seen, codes = encode_labels(
+        np.where(weights > 0, target.values, target.values[weights.argmax()])
+    )
+    if len(seen) == n_classes:
+        return codes, weights
+    if seen.dtype.kind in "biuf" and np.isin(seen, np.arange(n_classes)).all():
+        return seen.astype(np.intp)[codes], weights
+    raise ValueError(
+        f"costs has {n_classes} rows, but the labels in y are {seen[:5].tolist()}"
+        f"{' and more' * (len(seen) > 5)}. Pass classes=model.classes_ to say which is which."
+    )
+
+
+def decide(proba: ArrayLike, costs: ArrayLike) -> NDArray[np.intp]:
+    """The index of each row's action of least expected cost; the first, if several tie.
+
+    `proba` is (rows, classes). For two classes it may be the second's probability alone.
+    """
+    chances = unit_levels(proba, "proba")
+    if chances.ndim == 1:
+        chances = np.column_stack([1 - chances, chances])
+    if chances.ndim != 2:
+        raise ValueError(f"proba must have shape (rows, classes), not {chances.shape}.")
+    return (chances @ read_costs(costs, chances.shape[1])).argmin(axis=1)
+
+
+def mean_cost(
+    y: Any, actions: ArrayLike, costs: ArrayLike, sample_weight: Any = None, *, classes: Any = None
+) -> float:
+    """The mean of `costs[y][action]`, where `actions` are indices or booleans.
+
+    The rows of `costs` are the labels of y in sorted order. If y lacks some, it must hold
+    indices, or else `classes` must list them all.
+    """
+    matrix, taken = read_costs(costs), flat(numbers(actions, "actions"), "actions")
+    if (odd := (taken < 0) | (taken >= matrix.shape[1]) | (taken != np.rint(taken))).any():
+        raise ValueError(
+            f"actions must be columns of costs, 0 to {matrix.shape[1] - 1}, not {taken[odd][0]:g}."
+        )
+    truth, weights = read_truth(y, len(taken), sample_weight, len(matrix), classes)
+    return float(np.average(matrix[truth, taken.astype(np.intp)], weights=weights))
+
+
+def cheapest_threshold(p: Floats, extra: Floats) -> float:
+    """The threshold that makes the sum of `extra[p >= threshold]` least; the highest such one."""
+    order = np.argsort(p)[::-1]
+    ranked, totals = p[order], np.cumsum(extra[order])
+    totals[:-1][ranked[1:] == ranked[:-1]] = np.inf  # No threshold parts equal values.
+    last = int(totals.argmin())
+    if totals[last] >= 0:
+        return np.inf
+    if last == len(p) - 1:
+        return 0.0 if ranked[-1] >= 0 else -np.inf
+    # Midway, so that a prediction that is off by a rounding error leads to the same action.
+    middle = ranked[last] / 2 + ranked[last + 1] / 2
+    return float(middle if middle > ranked[last + 1] else ranked[last])
+
+
+def best_threshold(
+    y: Any, p: ArrayLike, costs: ArrayLike, sample_weight: Any = None, *, classes: Any = None
+) -> float:
+    """The threshold of least mean cost, for the rule "take action 1 when p >= threshold".
+
+    `p` is the second class's probability, any other score, or both columns of `predict_proba`.
+    The result lies midway between two values of `p`. If never acting is best it is infinity,
+    and if always acting is, 0 (minus infinity for scores below 0).
+    """
+    matrix, scores = read_costs(costs, 2), numbers(p, "p")
+    if matrix.shape[1] != 2:
+        raise ValueError(f"A threshold chooses between 2 actions, not {matrix.shape[1]}.")
+    scores = scores[:, 1] if scores.shape[1:] == (2,) else flat(scores, "p")
+    if np.isinf(scores).any():
+        raise ValueError(f"p is infinite in {np.isinf(scores).sum():,} of {len(scores):,} rows.")
+    truth, weights = read_truth(y, len(scores), sample_weight, 2, classes)
+    extra = (matrix[:, 1] - matrix[:, 0])[truth] * weights
+    return cheapest_threshold(scores[weights > 0], extra[weights > 0])

@@ -1,0 +1,129 @@
+"""What a model costs on some rows: by the user's costs, or else by its own proper loss."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone
+
+from bosquet.data.outcomes import numbers_of
+from bosquet.data.targets import count_rows, read_target, read_weights
+from bosquet.distributions.arguments import Floats
+from bosquet.engine.threads import row_blocks
+from bosquet.export.reference import classes_of, predict_encoded
+from bosquet.models.base import DistributionModel, Estimator
+from bosquet.models.point import codes_among
+from bosquet.selection.costs import cheapest_threshold, read_costs, read_truth
+
+_LEAST_PROBABILITY = 1e-15
+_BLOCK_ROWS = 1 << 14
+_LOSS_NAMES = {
+    "absolute_error": "absolute error",
+    "quantile": "pinball loss",
+    "poisson": "Poisson deviance",
+    "gamma": "gamma deviance",
+}
+
+
+def without_features(model: Estimator, y: Any, sample_weight: Any) -> Estimator:
+    """The same kind of model, fitted to y alone. It takes one column, and ignores it."""
+    wanted: dict[str, Any] = dict.fromkeys(["categorical_features", "monotonic_cst", "max_features"])
+    wanted |= {"n_estimators": 1, "bootstrap": False, "max_samples": None, "oob_score": False}
+    wanted |= {"max_leaf_nodes": None, "early_stopping": False, "verbose": False}
+    own = model.get_params()
+    blind = clone(model).set_params(**{name: wanted[name] for name in wanted if name in own})
+    return blind.fit(np.zeros((len(y), 1)), y, sample_weight=sample_weight)
+
+
+def _number_losses(model: Any, y: Floats, predicted: Floats) -> Floats:
+    from scipy.special import xlogy
+
+    match getattr(model, "loss", None):
+        case "absolute_error":
+            return np.abs(y - predicted)
+        case "quantile":
+            return (y - predicted) * (model.quantile - (y < predicted))
+        case "poisson":
+            return 2 * (xlogy(y, y / predicted) - y + predicted)
+        case "gamma":
+            return 2 * (y / predicted - np.log(y / predicted) - 1)
+    return (y - predicted) ** 2
+
+
+class Judge:
+    """Rows with their outcomes, read once, on which to try many models of one table."""
+
+    def __init__(self, model: Estimator, X: Any, y: Any, sample_weight: Any, costs: Any) -> None:
+        n_rows, self.classes = count_rows(X), classes_of(model)
+        weights = read_weights(sample_weight, n_rows)
+        target = read_target(y, n_rows, weights)
+        self.counted: Any = slice(None) if weights is None else weights > 0
+        self.weights = np.ones(n_rows) if weights is None else weights[self.counted]
+        self.costs: Floats | None = None
+        self.y: NDArray[Any]
+        if self.classes is None:
+            self.y = numbers_of(target)
+            loss = _LOSS_NAMES.get(getattr(model, "loss", ""), "squared error")
+            self.measure = "CRPS" if isinstance(model, DistributionModel) else loss
+        elif costs is None:
+            self.y, self.measure = codes_among(self.classes, target), "log loss"
+        else:
+            self.costs, self.measure = read_costs(costs, len(self.classes)), "cost"
+            self.y = read_truth(y, n_rows, weights, len(self.classes), self.classes)[0]
+        self.y, self._X = self.y[self.counted], X
+        self._tables: dict[Any, NDArray[Any]] = {}
+
+    def table_for(self, model: Estimator) -> NDArray[Any]:
+        if (schema := model.schema_) not in self._tables:
+            self._tables[schema] = schema.encode(self._X)[self.counted]
+        return self._tables[schema]
+
+    def mean(self, losses: Floats) -> float:
+        return float((losses * self.weights).sum() / self.weights.sum())
+
+    @cached_property
+    def _by_action(self) -> Floats:
+        """(actions, rows): what each action would cost."""
+        assert self.costs is not None
+        return np.ascontiguousarray(self.costs[self.y].T)
+
+    @cached_property
+    def _extra(self) -> Floats:
+        return (self._by_action[1] - self._by_action[0]) * self.weights
+
+    def best_action(self) -> int:
+        """The action that is cheapest if taken for every row."""
+        return int(np.argmin([self.mean(losses) for losses in self._by_action]))
+
+    def blind_losses(self, blind: Estimator | int) -> Floats:
+        """Each row's loss under a model without features, or under one fixed action."""
+        if isinstance(blind, int):
+            return self._by_action[blind]
+        return self.losses(blind, np.zeros((len(self.y), 1)))[0]
+
+    def losses(
+        self, model: Any, table: NDArray[Any] | None = None, threshold: float | None = None
+    ) -> tuple[Floats, float | None]:
+        """Each row's loss, and any threshold behind it: the best one here, unless it is given."""
+        table = self.table_for(model) if table is None else table
+        if self.measure != "CRPS":
+            return self.losses_of(model, predict_encoded(model, table), threshold)
+        blocks = row_blocks(len(table), _BLOCK_ROWS)
+        scores = [predict_encoded(model, table[rows]).crps(self.y[rows]) for rows in blocks]
+        return np.concatenate(scores), None
+
+    def losses_of(
+        self, model: Any, outputs: Floats, threshold: float | None = None
+    ) -> tuple[Floats, float | None]:
+        """The same for predictions that are already made, as (rows, columns)."""
+        if self.classes is None:
+            return _number_losses(model, self.y, outputs[:, 0]), None
+        if self.costs is None:
+            given = outputs[np.arange(len(outputs)), self.y] * (self.y >= 0)
+            return -np.log(np.maximum(given, _LEAST_PROBABILITY)), None
+        if self.costs.shape != (2, 2):
+            return self.costs[self.y, (outputs @ self.costs).argmin(axis=1)], None
+        p = np.ascontiguousarray(outputs[:, 1])
+        threshold = cheapest_threshold(p, self._extra) if threshold is None else threshold
+        return np.where(p >= threshold, self._by_action[1], self._by_action[0]), threshold

@@ -1,0 +1,91 @@
+"""Cross-validation that trains on the past only."""
+
+import datetime as dt
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import BaseCrossValidator
+
+from bosquet.data.columns import read_series
+from bosquet.data.tables import as_array
+from bosquet.data.targets import count_rows
+from bosquet.distributions.arguments import flat
+
+
+def _read_gap(gap: Any) -> tuple[Any, bool]:
+    """The gap as a number, and whether it is a span of time, counted in seconds."""
+    is_span = isinstance(gap, dt.timedelta | np.timedelta64)
+    size = np.timedelta64(gap) / np.timedelta64(1, "s") if is_span else gap
+    if not (isinstance(size, Real) and 0 <= float(size) < np.inf):
+        raise ValueError(f"gap must be a number or a timedelta, and not negative, not {gap!r}.")
+    return size, is_span
+
+
+class PurgedTimeSplit(BaseCrossValidator):
+    """Test on successive stretches of time, and train on what came more than `gap` before each.
+
+    Pass the time column as `groups`. Rows may be in any order, and those that share a time stay
+    together. As in `TimeSeriesSplit`, the distinct times are cut into `n_splits + 1` stretches,
+    of which the first is never tested on.
+
+    Parameters
+    ----------
+    n_splits : int
+    gap : number, or a timedelta if the times are dates
+        In the units of the time column. Make it at least as long as a label looks ahead.
+    """
+
+    __metadata_request__split: ClassVar[dict[str, bool]] = {"groups": True}
+
+    def __init__(self, n_splits: int = 5, gap: Any = 0) -> None:
+        if not isinstance(n_splits, int | np.integer) or n_splits < 1:
+            raise ValueError(f"n_splits must be a whole number of at least 1, not {n_splits!r}.")
+        _read_gap(gap)
+        self.n_splits: int = n_splits
+        self.gap: Any = gap
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def _read_times(self, groups: Any) -> tuple[NDArray[Any], Any]:
+        if groups is None:
+            raise ValueError("PurgedTimeSplit needs the time of each row: pass it as groups.")
+        values, (gap, is_span) = flat(as_array(groups), "groups"), _read_gap(self.gap)
+        cells = read_series(values, "groups")
+        if cells.kind == "category":
+            raise ValueError(f"groups must hold numbers or dates, not {cells.example()}.")
+        if n_gaps := np.count_nonzero(~cells.present()):
+            raise ValueError(f"groups has missing times: {n_gaps:,} of {len(values):,}.")
+        if gap and is_span != (cells.kind != "number"):
+            wanted = "a number" if is_span else "a timedelta"
+            raise ValueError(
+                f"groups holds {cells.kind}s, so gap must be {wanted}, not {self.gap}."
+            )
+        if values.dtype.kind in "mM":  # Seconds in a double would lose nanoseconds.
+            return values, np.timedelta64(self.gap if is_span else 0)
+        return values if values.dtype.kind in "iu" else cells.values.astype(np.float64), gap
+
+    def split(
+        self, X: Any = None, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        """The positions of the training rows and of the test rows, for each split in turn."""
+        times, gap = self._read_times(groups)
+        if X is not None and count_rows(X) != len(times):
+            raise ValueError(f"X has {count_rows(X):,} rows, but groups has {len(times):,}.")
+        distinct, ranks = np.unique(times, return_inverse=True)
+        if not (size := len(distinct) // (self.n_splits + 1)):
+            raise ValueError(
+                f"n_splits={self.n_splits} needs {self.n_splits + 1} distinct times, but groups "
+                f"has {len(distinct)}."
+            )
+        for first in range(len(distinct) - self.n_splits * size, len(distinct), size):
+            if not (n_early := np.count_nonzero(distinct[first] - distinct[:first] > gap)):
+                raise ValueError(
+                    f"gap={self.gap} leaves the first split no rows to train on. Use a shorter "
+                    "gap or fewer splits."
+                )
+            is_tested = (first <= ranks) & (ranks < first + size)
+            yield np.flatnonzero(ranks < n_early), np.flatnonzero(is_tested)
