@@ -60,7 +60,7 @@ def partition_parts(
         table, rounded, reading = _round_densities(model.densities, 64)
     n_levels = 0 if is_ordered else len(grid.measure)
     columns, batched = encoder.schema.columns, batched and not is_ordered
-    splits = lay_out(label, model.trees, columns, encoder.bins, batched, n_levels)
+    splits = lay_out(label, model.trees, columns, encoder.bins, batched, False, n_levels)
     tables = {"leaves": table[splits.leaf_order], "measure": grid.measure / grid.measure.sum()}
     facts = {"n_cells": len(grid.measure), "is_ordered": is_ordered, "reading": reading}
     facts |= splits.part.facts | {"smoothing": model.smoothing}

@@ -200,6 +200,7 @@ def lay_out(
     columns: Sequence[Column],
     bins: Bins,
     batched: bool,
+    may_replay: bool,
     outcome_levels: int | None = None,
 ) -> Splits:
     """The part that bins rows and finds their leaves.
@@ -218,7 +219,7 @@ def lay_out(
     n_packed = layout.n_slots + sum(-(-len(category.sets) // 8) for category in categories)
     is_replayed = (
         batched
-        and outcome_levels is None
+        and may_replay
         and trees.largest < 2 * MOST_LEAVES
         and _rows_in_stack(n_packed, layout.largest_bin) >= _FEWEST_REPLAYED
     )
@@ -237,6 +238,5 @@ def lay_out(
         "first_set_slot": first_set_slot,
         "first_keyed": sum(category.keys is None for category in categories),
         "bin_type": narrow(layout.largest_bin).dtype,
-        "leaf_type": np.dtype(np.uint8 if is_replayed else np.uint32),
     }
     return Splits(Part("splits", label, tables, facts), leaf_order)

@@ -91,7 +91,7 @@ def sum_parts(
 ) -> list[Part]:
     """The parts that define `NAME_LABEL(x, n_rows, out)`, the linked sum of the trees."""
     total = leaves.total
-    splits = lay_out(label, total.trees, columns, bins, batched)
+    splits = lay_out(label, total.trees, columns, bins, batched, may_replay=not len(total.counts))
     order = splits.leaf_order
     tables: dict[str, NDArray[Any]] = {"baseline": total.baseline}
     if len(total.counts):

@@ -28,7 +28,9 @@ _LOSS_NAMES = {
 
 def without_features(model: Estimator, y: Any, sample_weight: Any) -> Estimator:
     """The same kind of model, fitted to y alone. It takes one column, and ignores it."""
-    wanted: dict[str, Any] = dict.fromkeys(["categorical_features", "monotonic_cst", "max_features"])
+    wanted: dict[str, Any] = dict.fromkeys(
+        ["categorical_features", "monotonic_cst", "max_features"]
+    )
     wanted |= {"n_estimators": 1, "bootstrap": False, "max_samples": None, "oob_score": False}
     wanted |= {"max_leaf_nodes": None, "early_stopping": False, "verbose": False}
     own = model.get_params()

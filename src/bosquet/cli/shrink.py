@@ -1,0 +1,180 @@
+"""`bosquet shrink`."""
+
+import math
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import bosquet
+from bosquet.cli import options
+from bosquet.cli.console import count, note, on_terminal, say, show_table
+from bosquet.cli.fit import _column_option
+
+_FEWEST_ROWS = 20
+_CURVE_ROWS = 8
+
+
+def _cost_option(purpose: str) -> Any:
+    return typer.Option(metavar="COST", help=f"{purpose} It is 1 if only the other is given.")
+
+
+def shrink(
+    table: options.TableArgument,
+    target: Annotated[str, _column_option("The column to predict.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
+    keep: Annotated[float, typer.Option(metavar="SHARE", help="Of the best gain.")] = 0.9,
+    max_bytes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Of C tables.")] = None,
+    miss_cost: Annotated[float | None, _cost_option("Of not acting on a positive row.")] = None,
+    false_alarm_cost: Annotated[float | None, _cost_option("Of acting on a negative row.")] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The label that calls for action.")
+    ] = None,
+    time: Annotated[str | None, _column_option("Validate and test on the latest rows.")] = None,
+    outcome: Annotated[
+        Literal["continuous", "categorical"] | None,
+        typer.Option(help="What the target is, if its values mislead."),
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, _column_option("Read as labels, just as written. Repeatable.")
+    ] = None,
+    ignore: Annotated[list[str] | None, _column_option("Leave out. Repeatable.")] = None,
+    weight: Annotated[str | None, _column_option("How much each row counts.")] = None,
+    decimal: options.DecimalOption = None,
+    dates: options.DatesOption = None,
+    missing: options.MissingOption = None,
+    seed: options.SeedOption = 0,
+) -> None:
+    """Find the smallest booster that keeps most of the gain, test it, and save it."""
+    if not 0 < keep <= 1:
+        raise typer.BadParameter("give a share above 0 and at most 1.", param_hint="--keep")
+    for hint, cost in (("--miss-cost", miss_cost), ("--false-alarm-cost", false_alarm_cost)):
+        if cost is not None and not 0 < cost < math.inf:
+            raise typer.BadParameter("give a number above 0.", param_hint=hint)
+    has_costs = (miss_cost, false_alarm_cost, positive) != (None, None, None)
+    options.protect_inputs(out, table)
+
+    from bosquet.cli.training import Roles, read_rows, show_columns
+    from bosquet.data.files import replacing
+
+    with replacing(out) as draft:
+        roles = Roles(target, outcome, weight, categorical or (), ignore or ())
+        rows = read_rows(table, roles, options.Spelling(decimal, dates, missing))
+        train, validation, test = _split(rows, time, seed)
+        is_flag = outcome is None and set(rows.y.unique()) == {0, 1}
+        kind = "Classifier" if rows.is_label or is_flag or has_costs else "Regressor"
+        costs, verdict = None, ""
+        if has_costs:
+            costs, verdict = _costs(train.y, positive, miss_cost or 1, false_alarm_cost or 1)
+        sizes = f"{len(train.y):,} train, {len(validation.y):,} validate, {len(test.y):,} test"
+        say(f"{count(len(rows.y), 'row')} to predict {rows.y.name} from: {sizes}", "bold")
+        show_columns(train)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "No model")  # That becomes the error below.
+            found = bosquet.smallest_model(
+                getattr(bosquet, f"Boosting{kind}")(random_state=seed, verbose=on_terminal()),
+                *(train.X, train.y, validation.X, validation.y),
+                costs=costs,
+                keep=keep,
+                max_bytes=max_bytes,
+                sample_weight=train.weights,
+                sample_weight_val=validation.weights,
+            )
+        if found.model is None:
+            raise ValueError(f"{found} Nothing was saved.")
+        _show_curve(found)
+        _show_choice(found, verdict, found.test(test.X, test.y, test.weights, random_state=seed))
+        found.model.save(draft)
+    say(f"Saved {out}. For C, run: bosquet export {out} --out model.h --check {table}")
+
+
+def _split(rows: Any, time: str | None, seed: int) -> list[Any]:
+    """Three fifths to train on, one to choose with and one to test: at random, or in time order."""
+    import numpy as np
+
+    from bosquet.cli.reading.names import find_columns
+
+    n_rows = len(rows.y)
+    if n_rows < _FEWEST_ROWS:
+        raise ValueError(f"Choosing a model takes at least {_FEWEST_ROWS} rows, not {n_rows}.")
+    if time is None:
+        places = np.random.default_rng(seed).permutation(n_rows)
+    else:
+        times = rows.X.iloc[:, find_columns([time], list(rows.X.columns), "--time")[0]]
+        if times.dtype == "category" or times.isna().any():
+            raise ValueError(f"--time {time} must hold a number or a date in every row.")
+        places = times.rank(method="min").to_numpy() - 1  # Rows of one time stay together.
+        rows = type(rows)(rows.X.drop(columns=times.name), rows.y, rows.weights)
+        if rows.X.columns.empty:
+            raise ValueError(f"There is no column but --time {time} to predict from.")
+    parts = np.digitize(places, [0.6 * n_rows, 0.8 * n_rows])
+    if np.bincount(parts, minlength=3).min() < 2:
+        raise ValueError(f"--time {time} has too few distinct values to make three periods.")
+    return [rows.take(parts == part) for part in range(3)]
+
+
+def _costs(y: Any, positive: str | None, miss: float, alarm: float) -> tuple[Any, str]:
+    """The costs in the order of the classes, where action i suits class i, and that in words."""
+    import numpy as np
+
+    from bosquet.data.targets import encode_labels, read_target
+
+    classes, codes = encode_labels(read_target(y, len(y)).values)
+    names = [f"{each:g}" if isinstance(each, float) else str(each) for each in classes.tolist()]
+    if len(names) != 2:
+        raise ValueError(
+            f"Misses and false alarms need a target of two values, but {y.name!r} has "
+            f"{len(names):,} in the training rows."
+        )
+    folded = [name.lower() for name in names]
+    if positive is not None and positive.lower() not in folded:
+        raise ValueError(f"--positive {positive} is neither {names[0]!r} nor {names[1]!r}.")
+    if positive is not None:
+        which = names.index(positive) if positive in names else folded.index(positive.lower())
+    elif folded in (["0", "1"], ["-1", "1"], ["false", "true"], ["no", "yes"]):
+        which = 1
+    else:
+        which = int(np.count_nonzero(codes) <= len(codes) / 2)
+        note(f"Took the rarer label, {names[which]!r}, as positive. --positive changes that.")
+    costs = [[0, alarm], [miss, 0]] if which else [[0, miss], [alarm, 0]]
+    return costs, f"Act as for {names[which]!r} when P({names[1]!r}) {'>=' if which else '<'}"
+
+
+def _show_curve(found: Any) -> None:
+    """A few of the candidates that nothing smaller beats, spread over the range of sizes."""
+    import numpy as np
+
+    table = found.table
+    best = table[table["cost"] < table["cost"].cummin().shift(fill_value=np.inf)]
+    sizes = np.geomspace(best["n_bytes"].min(), best["n_bytes"].max(), _CURVE_ROWS)
+    shown = best.index[np.searchsorted(best["n_bytes"], sizes.round())]
+    lines = [
+        [
+            "chosen" if row.chosen else "",
+            *(f"{n:,}" for n in (row.n_bytes, row.n_estimators, row.max_leaf_nodes)),
+            f"{row.learning_rate:g}",
+            f"{row.cost:#.4g}",
+        ]
+        for row in table[table.index.isin(shown) | table["chosen"]].itertuples()
+    ]
+    show_table(["", "Bytes", "Trees", "Leaves", "Rate", f"Validation {found.measure}"], lines)
+
+
+def _show_choice(found: Any, verdict: str, trial: Any) -> None:
+    say(f"Chosen: {count(found.model.n_nodes_, 'node')} in {found.n_bytes:,} bytes.", "bold")
+    if found.threshold is not None:
+        say(f"{verdict} {found.threshold:.6g}.")
+    lines = [
+        ["Validation (optimistic)", f"{found.cost:#.4g}", f"{found.baseline_cost:#.4g}"],
+        ["Test", f"{trial.cost:#.4g}", f"{trial.baseline_cost:#.4g}"],
+    ]
+    show_table([f"Mean {found.measure}", "Model", found.baseline_name.capitalize()], lines)
+    change = trial.comparison
+    answer = (
+        "helps" if change.high < 0 else "does harm" if change.low > 0 else "shows no clear gain"
+    )
+    say(
+        f"On the test rows the model {answer}: it changes the {found.measure} by "
+        f"{change.difference:+.4g} (95% interval {change.low:+.4g} to {change.high:+.4g})."
+    )
