@@ -52,8 +52,8 @@ def report(folder, name, n_threads, repeats, test_fold):
         max_features=None, min_samples_leaf=20, random_state=0, n_jobs=n_threads
     )
 
-    def search(keep=KEEP):
-        return bq.smallest_model(booster, *data, costs=COSTS, keep=keep)
+    def search():
+        return bq.smallest_model(booster, *data, costs=COSTS, keep=KEEP)
 
     search()
     seconds, ours = best_time(search, repeats)
@@ -63,7 +63,8 @@ def report(folder, name, n_threads, repeats, test_fold):
     peer_test = cost(y_test, peer.predict(X_test, num_iteration=trees), threshold)
     trial = ours.test(X_test, y_test)
     gap = (ours.cost - peer_cost) / (ours.baseline_cost - peer_cost)
-    equal = table.loc[table["cost"] <= peer_cost, "n_bytes"].min()
+    is_equal = table["cost"] <= peer_cost + 0.05 * (ours.baseline_cost - peer_cost)
+    equal = table.loc[is_equal, "n_bytes"].min()
     print(
         f"{name}: constant decision {ours.baseline_cost:.4f}, on test {trial.baseline_cost:.4f}\n"
         f"  bosquet  {ours.n_bytes:6,} bytes, validation {ours.cost:.4f} (best "
@@ -72,7 +73,7 @@ def report(folder, name, n_threads, repeats, test_fold):
         f"  LightGBM {size:6,} bytes, validation {peer_cost:.4f} (best {peer_best:.4f}), "
         f"test {peer_test:.4f}, {peer_seconds:.3f} s\n"
         f"  {ours.n_bytes / size:.2f} of the bytes at {gap:+.1%} of the gain ({equal:,} bytes "
-        f"match its cost); {peer_seconds / seconds:.1f}x as fast"
+        f"come within 5%); {peer_seconds / seconds:.1f}x as fast"
     )
 
 
