@@ -201,7 +201,7 @@ def test_numbers_in_disguise_are_refused_unless_declared(values):
 @pytest.mark.parametrize(
     "values",
     [
-        [f"{i:03}" for i in range(200)],
+        [f"{i:03}" for i in range(30)],
         ["1", "2", "3", "4+"],
         ["1.5", "a", "b"],
         ["10.0.0.1"],
@@ -224,8 +224,8 @@ def test_rare_levels_go_only_when_there_are_many():
         return infer_schema(frame(values), weights=weights)[0].columns[0].levels
 
     ids = [f"id{i}" for i in range(5000)]
-    assert len(levels(ids[:254])) == 254
-    assert levels(ids[:255]) == ()
+    assert (len(levels(ids[:32])), len(levels(ids[:254] * 2))) == (32, 254)
+    assert levels(ids[:33]) == levels(ids[:255] * 2) == ()
     assert levels(ids + ["a"] * 4 + ["b"] * 5) == ("b",)
     assert levels(ids + ["a"] * 4 + ["b"] * 5, np.full(5009, 0.001)) == ("b",)
     assert levels(ids, np.full(5000, 5.0)) == tuple(ids[:4094])

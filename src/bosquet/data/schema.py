@@ -20,6 +20,7 @@ MAX_LEVELS = 4_094
 # A column with more levels than this keeps only those seen at least MIN_LEVEL_COUNT times.
 MANY_LEVELS = 254
 MIN_LEVEL_COUNT = 5
+_FEW_LEVELS = 32  # Past this the same holds if most levels occur once, as ids do in a small table.
 
 _BLOCK_CELLS = 1 << 22
 
@@ -244,7 +245,7 @@ def _infer_category(
     seen, counts = _count_levels(cells, weights)
     if not listed and not cells.declared:
         _check_meaning(name, [cells.levels[index] for index in seen.tolist()])
-    if len(seen) > MANY_LEVELS:
+    if len(seen) > MANY_LEVELS or (len(seen) > _FEW_LEVELS and np.median(counts) < 1.5):
         common = counts >= MIN_LEVEL_COUNT - 1e-9  # Scaled weights may sum to a hair under.
         seen, counts = seen[common], counts[common]
     kept = seen[np.argsort(-counts, kind="stable")[:MAX_LEVELS]]
