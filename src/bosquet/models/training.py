@@ -94,13 +94,17 @@ def read_training(X: Any, y: Any, sample_weight: Any, categorical: Any) -> tuple
     return schema, replace(rows[weights > 0], kept=weights > 0)
 
 
-def read_validation(schema: Schema, X_val: Any, y_val: Any) -> Rows | None:
+def read_validation(schema: Schema, X_val: Any, y_val: Any, weights: Any = None) -> Rows | None:
     if (X_val is None) != (y_val is None):
         raise ValueError("X_val and y_val must be passed together.")
     if X_val is None:
+        if weights is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val.")
         return None
     table = schema.encode(X_val)
-    return Rows(table, read_target(y_val, len(table)))
+    weights = read_weights(weights, len(table))
+    rows = Rows(table, read_target(y_val, len(table), weights), weights)
+    return rows if weights is None else rows[weights > 0]
 
 
 def make_encoder(schema: Schema, rows: Rows, max_bins: int, n_threads: int) -> Encoder:
