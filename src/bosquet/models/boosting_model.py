@@ -28,7 +28,7 @@ _LINKS = {
 }
 _MIN_HESSIAN = 1e-3
 _LEVEL_PRIOR = 10.0
-_LEVEL_COST = 0.5
+_LEVEL_COST = 0.8  # Sorting levels that mean nothing gains about 2 / π for each.
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Problem:
         """What y is divided by, so that its derivatives fit single precision."""
         if self.loss in (losses.BINARY, losses.MULTICLASS):
             return 1.0
-        return power_of_two_above(
-            np.abs(self.y).max() if self.loss == losses.SQUARED else np.abs(self.y).mean()
-        )
+        # The scale sets how Poisson derivatives are rounded, so copies of a row must not move it.
+        sizes = np.abs(np.unique(self.y) if self.loss == losses.POISSON else self.y)
+        return power_of_two_above(sizes.max() if self.loss == losses.SQUARED else sizes.mean())
 
     def objective(self, weights: NDArray[np.float64]) -> Objective:
         """The scaled problem, starting from the best constant for the rows with `weights`."""
