@@ -21,6 +21,8 @@ from bosquet.engine.growth.state import Limits
 from bosquet.engine.jit import frozen, kernel
 from bosquet.engine.trees import Trees
 
+_ANY_WEIGHT = 1e-300
+
 
 class CartRecipe(NamedTuple):
     """What the trees of one model have in common."""
@@ -32,8 +34,11 @@ class CartRecipe(NamedTuple):
     is_entropy: bool
     is_counted: bool  # Whether y is 0 or 1, by squared error, and all weights are whole.
     limits: Limits
+    columns: NDArray[np.int64]  # The features to choose from.
     max_features: int
     is_shuffled: bool
+    min_split: int
+    min_weight_share: float  # Of a tree's weight, in each leaf.
 
 
 class CartFit(NamedTuple):
@@ -81,13 +86,25 @@ def _leaf_shares(
     return n_shares
 
 
-def grow_by(criterion: Any, n_lanes: int, recipe: Any, rows: NDArray[Any], seed: int) -> Grown:
+def grow_by(
+    criterion: Any,
+    n_lanes: int,
+    recipe: Any,
+    rows: NDArray[Any],
+    seed: int,
+    min_split: int = 2,
+    columns: NDArray[np.int64] | None = None,
+) -> Grown:
     """Grow a tree on `rows` with any criterion of `CartSplitter`."""
     features = make_features(
         recipe.binned, recipe.bins, recipe.max_features, n_lanes, 0, True, recipe.is_shuffled
     )
+    if columns is not None:
+        is_shuffled = recipe.is_shuffled or recipe.max_features < len(columns)
+        features = features._replace(order=columns.copy(), is_shuffled=is_shuffled)
     growth = start_growth(rows, recipe.limits, seed)
-    return grow(CartSplitter(criterion, features), growth, recipe.limits, recipe.bins.counts)
+    splitter = CartSplitter(criterion, features, min_split)
+    return grow(splitter, growth, recipe.limits, recipe.bins.counts)
 
 
 def fit_cart_tree(
@@ -95,15 +112,19 @@ def fit_cart_tree(
 ) -> CartFit:
     """Grow a tree on `rows`. `weights` has an entry for every row of the table."""
     n_lanes = FIRST_CLASS_LANE + (recipe.n_classes + 3) // 4 * 4
-    criterion: Any = SquaredError(frozen(weights), recipe.y, 0.0)
+    total = float(weights.sum())
+    least = max(recipe.min_weight_share * total, _ANY_WEIGHT)
+    criterion: Any = SquaredError(frozen(weights), recipe.y, 0.0, least)
     if recipe.n_classes:
         lanes = np.zeros(recipe.n_classes, np.uint32), np.zeros(n_lanes, np.uint32)
-        criterion = ClassImpurity(frozen(weights), recipe.y, recipe.is_entropy, *lanes, 0, 0)
+        criterion = ClassImpurity(frozen(weights), recipe.y, recipe.is_entropy, *lanes, 0, 0, least)
     searched = criterion
-    if recipe.is_counted and weights.sum() <= MOST_COUNTED:
-        searched = TwoCounts(np.empty(len(weights), np.int64))
+    if recipe.is_counted and total <= MOST_COUNTED:
+        searched = TwoCounts(np.empty(len(weights), np.int64), least)
         pack_counts(criterion.weights, recipe.y, searched.words)
-    tree, growth, gains = grow_by(searched, n_lanes, recipe, rows, seed)
+    tree, growth, gains = grow_by(
+        searched, n_lanes, recipe, rows, seed, recipe.min_split, recipe.columns
+    )
     parts, buds = (tree.nodes, growth.buds, growth.rows), growth.buds[: len(tree.nodes)]
     classes = counts = np.zeros(0, np.uint16)
     if recipe.n_classes:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.engine.threads import map_in_threads
-from bosquet.models.parameters import count_rows
+from bosquet.models.parameters import count_drawn
 from bosquet.models.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -38,9 +38,7 @@ class Bagging:
         """Each tree has a random stream of its own, so threads cannot change the model."""
         generator, n_rows = np.random.default_rng([self.seed, tree]), len(weights)
         default = _AUTO_SHARE if self.bootstrap == "auto" else 1.0
-        size = count_rows(default if self.max_samples is None else self.max_samples, n_rows)
-        if size > n_rows:
-            raise ValueError(f"max_samples is {size:,}, but there are only {n_rows:,} rows.")
+        size = count_drawn(default if self.max_samples is None else self.max_samples, n_rows)
         if self.bootstrap and self.bootstrap != "auto":
             weights = weights * np.bincount(generator.integers(n_rows, size=size), minlength=n_rows)
         elif size < n_rows:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import xlogy
 
 from bosquet.data.outcomes import numbers_of
 from bosquet.data.schema import Schema
@@ -14,7 +15,13 @@ from bosquet.engine.boosting.booster import BinnedTable
 from bosquet.engine.growth.grower import make_limits
 from bosquet.models.base import Fitted
 from bosquet.models.boosting_model import Boosted, BoostingPlan, Problem, assign_folds
-from bosquet.models.parameters import check_choice, count_features, count_rows, seed_from
+from bosquet.models.parameters import (
+    check_choice,
+    count_drawn,
+    count_features,
+    count_rows,
+    seed_from,
+)
 from bosquet.models.point import (
     PointClassifier,
     PointEstimator,
@@ -59,14 +66,31 @@ class _Boosting(PointEstimator):
         raise NotImplementedError
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Grow the trees. `X_val` and `y_val` decide when to stop, in place of a random split."""
-        return self._fit_prepared(self._prepare(X, y, sample_weight, X_val, y_val))
+        return self._fit_prepared(
+            self._prepare(X, y, sample_weight, X_val, y_val, sample_weight_val)
+        )
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Prepared:
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        X_val: Any,
+        y_val: Any,
+        sample_weight_val: Any = None,
+    ) -> Prepared:
         schema, rows = self._read_training(X, y, sample_weight)
-        validation = read_validation(schema, X_val, y_val)
+        validation = read_validation(schema, X_val, y_val, sample_weight_val)
         classes, loss, level, y, check_weights = self._read_targets(rows, validation)
         encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
         binned = encoder.bin(rows.table, encoder.bins.dtype, self._n_threads)
@@ -91,7 +115,6 @@ class _Boosting(PointEstimator):
         if directions.any() and loss in (losses.PINBALL, losses.MULTICLASS):
             cause = "more than two classes" if loss == losses.MULTICLASS else f"loss={self.loss!r}"
             raise ValueError(f"monotonic_cst cannot be kept with {cause}.")
-        share = 1.0 if self.max_samples is None else count_rows(self.max_samples, n_rows) / n_rows
         max_features, n_features = self.max_features, len(schema.columns)
         if max_features == "auto":
             max_features = None if self.n_estimators else (n_features + 1) // 2
@@ -101,7 +124,7 @@ class _Boosting(PointEstimator):
             ),
             self.learning_rate,
             self.l2_regularization,
-            min(share, 1.0),
+            count_drawn(self.max_samples, n_rows) / n_rows,
             count_features(max_features, n_features),
             directions,
             seed_from(self.random_state),
@@ -117,7 +140,7 @@ class _Boosting(PointEstimator):
             stops = has_validation or self.n_estimators is None
         stops = stops and (has_validation or n_rows >= 2 * _N_FOLDS)
         n_rounds = self.n_estimators or (_MOST_ROUNDS if stops else _PLAIN_ROUNDS)
-        folds = [(weights, None)]
+        folds: list[tuple[Any, Any]] = [(weights, None)]
         if has_validation:
             folds = [(np.r_[weights, 0 * check_weights], np.r_[0 * weights, check_weights])]
         elif stops:
@@ -129,8 +152,8 @@ class _Boosting(PointEstimator):
             models, run = plan.run(problem, folds, n_rounds, patience, self._n_threads, report)
         if folds[0][1] is None:
             return models[0], None
-        y_mean = np.mean([np.average(problem.y, weights=held_out) for _, held_out in folds])
-        history = problem.in_own_units(run.losses, float(y_mean))
+        shares = np.mean([held_out / held_out.sum() for _, held_out in folds], axis=0)
+        history = self._as_metric(problem, run.losses, shares)
         if not has_validation and run.n_rounds:
             with progress_bar(self.verbose, "Refitting on all rows", run.n_rounds) as report:
                 everything = [(weights, None)]
@@ -139,6 +162,16 @@ class _Boosting(PointEstimator):
                 )
         return models[0], history
 
+    def _as_metric(self, problem: Problem, history: Any, shares: Any) -> NDArray[np.float64]:
+        """The engine's held-out losses, on rows with `shares`, as scikit-learn's metrics."""
+        y = problem.y
+        history = problem.in_own_units(history, float(np.sum(shares * y)))
+        if self.loss == "poisson":
+            history = history + np.sum(shares * (xlogy(y, y) - y))
+        elif self.loss == "gamma":
+            history = history - np.sum(shares * np.log(y)) - 1
+        return history if self.loss in ("log_loss", "quantile") else 2 * history
+
     @property
     def best_iteration_(self) -> int:
         """The number of rounds in the model: with early stopping, the best number."""
@@ -146,13 +179,17 @@ class _Boosting(PointEstimator):
         return len(total.trees) // len(total.baseline)
 
     @property
+    def n_iter_(self) -> int:
+        """`best_iteration_`, under scikit-learn's name."""
+        return self.best_iteration_
+
+    @property
     def validation_loss_(self) -> NDArray[np.float64]:
         """The mean held-out loss after 0, 1, 2, ... rounds."""
         return self._note("validation_loss", "early stopping or X_val")
 
     def _stages(self, X: Any) -> Iterator[NDArray[np.float64]]:
-        binned = self._fitted.encoder.bin(self._encode(X), np.uint16)
-        return self._fitted.model.total.stages(binned)
+        return self._fitted.model.total.stages(self._bin(X))
 
 
 def read_directions(constraints: Any, schema: Schema) -> NDArray[np.float64]:
@@ -311,12 +348,21 @@ class BoostingClassifier(_Boosting, PointClassifier):
             if (held_out < 0).all():
                 raise ValueError("y_val holds none of the classes in y.")
             # A class that training never saw has the same loss after every round.
-            check_weights = (held_out >= 0).astype(np.float64)
+            check_weights = (held_out >= 0) * validation.row_weights
             if self.class_weight is not None:
                 by_class = class_weights(self.class_weight, classes, np.bincount(codes))
                 check_weights *= by_class[held_out]
+            if not check_weights.any():
+                raise ValueError("class_weight is zero for every class in y_val.")
             codes = np.r_[codes, np.maximum(held_out, 0)]
         return classes, loss, len(classes), codes.astype(np.float64), check_weights
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """The sums of the trees: the second class's log odds, or a column for each of more."""
+        total, binned = self._fitted.model.total, self._bin(X)
+        sums = np.tile(total.baseline[:, None], len(binned))
+        total.add(binned, slice(None), sums)
+        return sums[0] if len(sums) == 1 else sums.T
 
     def staged_predict_proba(self, X: Any) -> Iterator[NDArray[np.float64]]:
         """The probabilities after each round."""

@@ -15,7 +15,7 @@ from bosquet.models.bagging import Bagging
 from bosquet.models.base import Fitted
 from bosquet.models.cart_model import CartPlan, fit_cart, predict_out_of_bag
 from bosquet.models.drawing import Drawable, Drawing, feature_conditions
-from bosquet.models.parameters import check_choice, count_features, count_rows, seed_from
+from bosquet.models.parameters import check_choice, count_rows, seed_from
 from bosquet.models.point import (
     PointClassifier,
     PointEstimator,
@@ -37,14 +37,18 @@ class _Cart(PointEstimator):
         check_choice("criterion", self.criterion, criteria)
         schema, rows = self._read_training(X, y, sample_weight)
         classes, y = read_classes(rows.target) if is_classifier else (None, numbers_of(rows.target))
+        # A class of weight 0 is kept as rows of next to no weight. They must not get own leaves.
+        least_share = 0.0 if getattr(self, "class_weight", None) is None else 1e-12
         plan = CartPlan(
             self._bagging(),
             make_limits(
                 self.max_leaf_nodes, self.max_depth, count_rows(self.min_samples_leaf, len(rows))
             ),
-            count_features(self.max_features, len(schema.columns)),
+            self.max_features,
             is_entropy=self.criterion in ("entropy", "log_loss"),
             is_single=isinstance(self, _Tree),
+            min_split=min(count_rows(self.min_samples_split, len(rows)), len(rows) + 1),
+            min_weight_share=max(float(self.min_weight_fraction_leaf), least_share),
         )
         encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
         binned, weights = encoder.bin(rows.table, np.uint16, self._n_threads), rows.row_weights
@@ -84,12 +88,27 @@ class _Tree(Drawable, _Cart):
 
     def apply(self, X: Any) -> NDArray[np.int64]:
         """The index, among the tree's nodes, of each row's leaf."""
-        binned = self._fitted.encoder.bin(self._encode(X), np.uint16)
-        return find_leaves(self._fitted.model.total.trees, 0, binned)
+        return find_leaves(self._fitted.model.total.trees, 0, self._bin(X))
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves."""
+        return int(self._fitted.model.total.trees.n_leaves)
+
+    def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
+        steps = self._fitted.model.total.trees.nodes["child"]
+        level, depth = np.zeros(1, np.int64), 0
+        while len(left := (level + steps[level])[steps[level] > 0]):
+            level, depth = np.r_[left, left + 1], depth + 1
+        return depth
 
     def _drawing(self) -> Drawing:
         encoder, model = self._fitted.encoder, self._fitted.model
-        total = model.total
+        total, node_rows = model.total, np.asarray(model.notes["node_rows"])
+        if node_rows.shape != (total.n_nodes,) or node_rows.dtype != np.int64:
+            raise ValueError("the numbers of rows do not match the nodes")
+        if total.link not in (links.IDENTITY, links.SECOND_SHARE):
+            raise ValueError("the leaves do not hold what a tree predicts")
 
         def prediction(leaf: int) -> str:
             if model.classes is None:
@@ -105,7 +124,7 @@ class _Tree(Drawable, _Cart):
             return f"{classes[shares.argmax()]} ({shares.max():.0%})"
 
         def summary(index: int) -> str:
-            node, n_rows = total.trees.nodes[index], model.notes["node_rows"][index]
+            node, n_rows = total.trees.nodes[index], node_rows[index]
             size = f"{n_rows:,} row{'s' if n_rows > 1 else ''}"
             return f"{prediction(int(node['cut']))}, {size}" if node["kind"] == LEAF else size
 
@@ -133,8 +152,10 @@ class TreeRegressor(_Tree, PointRegressor):
     criterion : "squared_error"
     max_leaf_nodes, max_depth : int or None
         With a limit on leaves, growth is best-first.
-    min_samples_leaf : int or share
-        The fewest rows in a leaf, whatever their weight.
+    min_samples_split, min_samples_leaf : int or share
+        The fewest rows in a node that is split, and in a leaf, whatever their weight.
+    min_weight_fraction_leaf : float
+        The least share of the tree's weight in a leaf.
     max_features : int, share, "sqrt", "log2" or None
         How many features each node tries.
     max_bins : int
@@ -150,7 +171,9 @@ class TreeRegressor(_Tree, PointRegressor):
         criterion: str = "squared_error",
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
+        min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = None,
         max_bins: int = 1023,
         categorical_features: Any = None,
@@ -174,7 +197,9 @@ class TreeClassifier(_Tree, PointClassifier):
         criterion: str = "gini",
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
+        min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = None,
         max_bins: int = 1023,
         categorical_features: Any = None,
@@ -209,7 +234,9 @@ class ForestRegressor(_Forest, PointRegressor):
         criterion: str = "squared_error",
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
+        min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = 1.0,
         bootstrap: bool = True,
         max_samples: float | None = None,
@@ -238,7 +265,9 @@ class ForestClassifier(_Forest, PointClassifier):
         criterion: str = "gini",
         max_leaf_nodes: int | None = None,
         max_depth: int | None = None,
+        min_samples_split: float = 2,
         min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = "sqrt",
         bootstrap: bool = True,
         max_samples: float | None = None,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bosquet.data.bins import Bins
 from bosquet.data.stored import frozen
 from bosquet.engine import links
 from bosquet.engine.cart_tree import CartRecipe, fit_cart_tree
@@ -13,6 +14,7 @@ from bosquet.engine.growth.state import Limits
 from bosquet.engine.threads import map_in_threads, row_blocks
 from bosquet.engine.trees import join_trees
 from bosquet.models.bagging import Bagging
+from bosquet.models.parameters import count_features
 from bosquet.models.training import Encoder, power_of_two_above
 from bosquet.models.tree_sum import TreeSum
 
@@ -23,9 +25,11 @@ class CartPlan:
 
     bagging: Bagging
     limits: Limits
-    max_features: int
+    max_features: Any  # As the user gave it.
     is_entropy: bool
     is_single: bool
+    min_split: int
+    min_weight_share: float
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ class CartResult:
     total: TreeSum
     gains: NDArray[np.float64]  # By feature.
     node_rows: NDArray[np.int64]  # For a single tree.
+
+
+def _varying_columns(binned: NDArray[np.uint16], bins: Bins) -> NDArray[np.int64]:
+    """The features that could split, so that a constant or an id takes no place in a draw."""
+    varies = bins.counts > 2
+    varies[~varies] = np.ptp(binned[:, ~varies], axis=0) > 0  # Gaps beside a single value.
+    return np.flatnonzero(varies if varies.any() else ~varies).astype(np.int64)
 
 
 def fit_cart(
@@ -47,6 +58,7 @@ def fit_cart(
     is_number = n_classes == 0 or (n_classes == 2 and not plan.is_entropy)
     # Scaled by a power of two, squares neither overflow nor vanish, and no value is rounded.
     scale = power_of_two_above(np.abs(y).max()) if n_classes == 0 else 1.0
+    columns = _varying_columns(binned, encoder.bins)
     recipe = CartRecipe(
         binned,
         encoder.bins,
@@ -55,16 +67,20 @@ def fit_cart(
         plan.is_entropy,
         is_number and n_classes == 2 and bool((weights == np.rint(weights)).all()),
         plan.limits,
-        plan.max_features,
+        columns,
+        count_features(plan.max_features, len(columns)),
         is_shuffled=not plan.is_single,
+        min_split=plan.min_split,
+        min_weight_share=plan.min_weight_share,
     )
     fits = plan.bagging.run(
         lambda bag: fit_cart_tree(recipe, bag.rows, bag.weights, bag.seed), weights
     )
     trees = join_trees([fit.tree for fit in fits], plan.bagging.n_threads)
     values = np.concatenate([fit.values for fit in fits])
-    # Leaves that are differences from one of them add up to a constant outcome exactly.
-    origin = 0.0 if plan.is_single or n_classes else float(np.median(values[:1000]))
+    # Measured from the value nearest 0, leaves add up to a constant outcome exactly, and rounding
+    # cannot take a prediction across 0.
+    origin = 0.0 if plan.is_single or n_classes else float(np.clip(0, values.min(), values.max()))
     values -= origin
     values *= scale / len(fits)
     if is_number:
@@ -97,4 +113,5 @@ def predict_out_of_bag(
             sums[:, rows] += own
             n_trees[rows] += 1
     means = total.baseline[:, None] + sums * (bagging.n_trees / np.maximum(n_trees, 1))
-    return np.where(n_trees[:, None] > 0, links.linked(total.link, means), np.nan)
+    predicted = total.cap_shares(links.linked(total.link, means))
+    return np.where(n_trees[:, None] > 0, predicted, np.nan)

@@ -57,18 +57,22 @@ _RULES: dict[str, tuple[Rule, ...]] = {
     "max_samples": (_one_of(None), _whole(1), _SHARE),
     "min_samples_leaf": (_whole(1), _real(lambda value: 0 < value < 1, "a share below 1")),
     "min_samples_split": (_one_of("auto"), _whole(1)),
+    "min_weight_fraction_leaf": (_real(lambda value: 0 <= value <= 0.5, "from 0 to 0.5"),),
     "n_estimators": (_whole(1, MAX_TREES),),
     "n_iter_no_change": (_whole(1),),
     "oob_score": (_one_of(True, False),),
     "quantile": (_real(lambda value: 0 < value < 1, "between 0 and 1"),),
     "smoothing": (_NOT_NEGATIVE,),
 }
+_ONLY_FOR_CART = {"min_samples_split": (_whole(2), _SHARE)}
 _ALSO_FOR_BOOSTERS = {"n_estimators": (_one_of(None),), "max_features": (_one_of("auto"),)}
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> None:
     for name, value in parameters.items():
         rules = _RULES.get(name, ())
+        if "min_weight_fraction_leaf" in parameters:
+            rules = _ONLY_FOR_CART.get(name, rules)
         if "early_stopping" in parameters:
             rules += _ALSO_FOR_BOOSTERS.get(name, ())
         if rules and not any(holds(value) for holds, _ in rules):
@@ -97,6 +101,14 @@ def count_rows(count_or_share: Any, n_rows: int) -> int:
     if isinstance(count_or_share, Integral):
         return int(count_or_share)
     return max(1, math.ceil(count_or_share * n_rows - 1e-9))
+
+
+def count_drawn(max_samples: Any, n_rows: int) -> int:
+    """The number of rows that `max_samples` asks for."""
+    size = n_rows if max_samples is None else count_rows(max_samples, n_rows)
+    if size > n_rows:
+        raise ValueError(f"max_samples is {size:,}, but there are only {n_rows:,} rows.")
+    return size
 
 
 def seed_from(random_state: Any) -> int:

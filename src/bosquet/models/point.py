@@ -13,9 +13,12 @@ from bosquet.data.bins import Bins
 from bosquet.data.outcomes import Categorical, settle_labels
 from bosquet.data.stored import Stored
 from bosquet.data.targets import Target, encode_labels
+from bosquet.engine import links
 from bosquet.models.base import Classifier, Estimator
 from bosquet.models.training import Encoder
 from bosquet.models.tree_sum import Predictor, TreeSum
+
+_LINKS_TO_NUMBERS = links.IDENTITY, links.EXPONENTIAL
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +30,13 @@ class PointModel(Stored):
     notes: dict[str, Any]  # What fitting found out, for the estimator's attributes.
 
     def is_sound(self) -> Any:
-        shape = (1,) if self.classes is None else self.classes.shape
-        return shape == (self.total.n_columns,) and isinstance(self.notes, dict)
+        total = self.total
+        if not (isinstance(total, TreeSum) and isinstance(self.notes, dict)):
+            return False
+        gives_shares = len(total.counts) > 0 or total.link not in _LINKS_TO_NUMBERS
+        if self.classes is None:
+            return total.n_columns == 1 and not gives_shares
+        return gives_shares and self.classes.shape == (total.n_columns,)
 
     def check(self, bins: Bins) -> None:
         self.total.check(bins)
@@ -54,6 +62,9 @@ class PointEstimator(Estimator):
         fitted = self._fitted
         table = fitted.encoder.schema.encode(X, type(self).__name__)
         return fitted.model.predictor(fitted.encoder)(table, getattr(self, "n_jobs", 1))
+
+    def _bin(self, X: Any) -> NDArray[np.uint16]:
+        return self._fitted.encoder.bin(self._encode(X), np.uint16)
 
     def _note(self, name: str, needs: str) -> Any:
         try:

@@ -48,9 +48,14 @@ class TreeSum(Stored):
 
     def is_sound(self) -> Any:
         n_outputs, n_values = len(self.baseline), len(self.values)
+        if not isinstance(self.trees, Trees) or n_outputs == 0:
+            return False
         if len(self.counts):
-            fits = len(self.counts) == self.trees.n_leaves and self.outputs.max() < n_outputs
+            fits = (
+                len(self.counts) == self.trees.n_leaves and self.outputs.max(initial=0) < n_outputs
+            )
             fits = fits and self.counts.sum(dtype=np.int64) == n_values == len(self.outputs)
+            fits = fits and self.link == links.IDENTITY and self.counts.min() > 0
         else:
             fits = n_values == self.trees.n_leaves and len(self.trees) % n_outputs == 0
         is_link = type(self.link) is int and links.IDENTITY <= self.link <= links.SECOND_SHARE
@@ -75,6 +80,10 @@ class TreeSum(Stored):
         starts = np.r_[0, self.counts.cumsum(dtype=np.int64)] if len(self.counts) else []
         return Leaves(self.values, frozen(starts, np.int64), self.outputs)
 
+    def cap_shares(self, predicted: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Mend, in place, class shares that rounding took past 1: metrics refuse those."""
+        return np.minimum(predicted, 1.0, out=predicted) if len(self.counts) else predicted
+
     def first_rounds(self, n_rounds: int) -> "TreeSum":
         """A booster as it was after `n_rounds`."""
         trees = self.trees.first(n_rounds * len(self.baseline))
@@ -98,7 +107,7 @@ class Predictor:
     def __init__(self, model: TreeSum, encoder: Encoder) -> None:
         trees, bins = model.trees, encoder.bins
         self._n_features, self._n_outputs = len(bins.counts), len(model.baseline)
-        self._n_columns, self._bin_type = model.n_columns, bins.dtype
+        self._model, self._n_columns, self._bin_type = model, model.n_columns, bins.dtype
         shared = *encoder.index, model.baseline, model.link
         self._to_walk = *shared, trees.nodes, trees.starts, trees.level_sets, *model.leaves
         self._to_replay: tuple[Any, ...] = ()
@@ -123,6 +132,7 @@ class Predictor:
             binned, lists = np.empty(table.shape, np.uint16), np.empty((2, n_rows), np.uint32)
             sums = np.empty((self._n_outputs, n_rows + LANES))
             predict_by_walk(*flatten(table), *self._to_walk, binned, make_walks(), lists, sums, out)
+            self._model.cap_shares(out)
 
     def __call__(self, table: NDArray[Any], n_jobs: int | None) -> NDArray[np.float64]:
         """(rows, columns): the predictions for an encoded table."""

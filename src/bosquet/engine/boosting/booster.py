@@ -22,6 +22,7 @@ from bosquet.engine.walk import make_walks
 _STRETCH_ROWS = 4_096
 _MOST_STRETCHES = 256
 _MOST_REPEATS = 32
+_LIGHTEST = 1e-30  # Single precision would make a lighter row vanish, and maybe all of them.
 _VALUES_PER_THREAD = 30_000  # With fewer rows times features, another thread only slows a tree.
 _VALUES_PER_CALL = 100_000_000
 _NODES_PER_CALL = 1 << 18
@@ -84,6 +85,8 @@ class Booster:
         def padded(values: NDArray[Any], dtype: Any) -> NDArray[Any]:
             return np.concatenate([values, np.zeros(n_padded - n_rows)], dtype=dtype)
 
+        if weights.min(where=weights > 0, initial=1.0) < _LIGHTEST:
+            weights = np.maximum(weights, _LIGHTEST) * (weights > 0)
         heaviest = weights.max()
         are_repeats = heaviest <= _MOST_REPEATS and bool((weights == np.rint(weights)).all())
         cap = (
@@ -136,7 +139,9 @@ class Booster:
         )
         self._passes.scores[:] = objective.baseline[:, None]
         self._rules, self._n_nodes = rules, n_nodes
-        by_time = _VALUES_PER_CALL // ((n_rows + 2_000) * table.by_row.shape[1] * n_outputs)
+        # A tree's work is to sum its rows and to search each node's bins.
+        work = table.by_row.size + n_nodes * int(table.bins.counts.sum()) // 4
+        by_time = _VALUES_PER_CALL // (work * n_outputs)
         self.rounds_per_call = max(1, min(by_time, _NODES_PER_CALL // (n_nodes * n_outputs)))
 
     def advance(self, n_rounds: int) -> Rounds:

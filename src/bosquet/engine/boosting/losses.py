@@ -63,6 +63,8 @@ def loss_of(loss: int, level: float, y: Any, score: Any) -> Any:
 @inner
 def step_for(loss: int, newton_step: float) -> float:
     """What a leaf adds to the score, before the learning rate. It rises with the Newton step."""
+    if loss == POISSON and newton_step < 0:
+        return newton_step  # For a leaf of zeros the optimum is -∞, and mostly chance.
     if loss in (POISSON, GAMMA):
         # The Newton step is observed / expected - 1, and that ratio's log is the exact optimum.
         return np.log(max(1 + newton_step, _SMALLEST_RATIO))

@@ -30,7 +30,7 @@ from bosquet.engine.growth.state import (
     examine,
 )
 from bosquet.engine.jit import generic, inner, kernel
-from bosquet.engine.vector_math import LANES, times_log_ratio
+from bosquet.engine.vector_math import LANES, at_most, times_log_ratio
 
 FIRST_CLASS_LANE = 4
 _ROUNDING = 1e-11
@@ -41,6 +41,7 @@ MOST_COUNTED = (1 << _COUNT_BITS) - 1
 class CartSplitter(NamedTuple):
     criterion: Any
     features: Features
+    min_split: int  # The fewest rows in a node that is split.
 
 
 class SquaredError(NamedTuple):
@@ -49,6 +50,7 @@ class SquaredError(NamedTuple):
     weights: NDArray[np.float64]
     y: NDArray[np.float64]
     origin: float  # A value in the node. Sums taken from it keep their precision at any offset.
+    min_weight: float  # Of a leaf; above 0.
 
 
 class TwoCounts(NamedTuple):
@@ -58,6 +60,7 @@ class TwoCounts(NamedTuple):
     """
 
     words: NDArray[np.int64]
+    min_weight: float
 
 
 @kernel
@@ -78,6 +81,7 @@ class ClassImpurity(NamedTuple):
     class_of_lane: NDArray[np.uint32]
     n_lanes: int
     commonest_lane: int
+    min_weight: float
 
 
 @generic
@@ -106,7 +110,7 @@ def _focus_numbers(criterion: SquaredError, totals: Any, rows: Any) -> SquaredEr
         squares += criterion.weights[row] * offset * offset
     totals[ROWS], totals[DENOMINATOR], totals[NUMERATOR] = len(rows), weight, total
     totals[EXTRA] = squares - total * total / weight
-    return SquaredError(criterion.weights, criterion.y, origin)
+    return SquaredError(criterion.weights, criterion.y, origin, criterion.min_weight)
 
 
 @read_row.register(SquaredError)
@@ -148,15 +152,16 @@ def _read_packed_lanes(criterion: TwoCounts, histogram: Any, at: int) -> Any:
 
 
 @inner
-def _sides(left: Any, totals: Any, first: int) -> Any:
-    """The weight on each side of the cuts, and which cuts have any on the right after rounding."""
+def _sides(criterion: Any, left: Any, totals: Any, first: int) -> Any:
+    """The weight on each side of the cuts, and which cuts leave enough on both after rounding."""
     weight = simd.load(left[DENOMINATOR], first, LANES)
-    return weight, totals[DENOMINATOR] - weight, weight < totals[DENOMINATOR]
+    other_weight = totals[DENOMINATOR] - weight
+    return weight, other_weight, at_most(weight, other_weight) >= criterion.min_weight
 
 
 @score_cuts.register(SquaredError, TwoCounts)
 def _score_numbers(criterion: Any, left: Any, totals: Any, first: int) -> Any:
-    weight, other_weight, is_real = _sides(left, totals, first)
+    weight, other_weight, is_real = _sides(criterion, left, totals, first)
     whole = totals[DENOMINATOR]
     excess = simd.load(left[NUMERATOR], first, LANES) * whole - weight * totals[NUMERATOR]
     return simd.where(is_real, excess * excess / (weight * other_weight * whole), -np.inf)
@@ -169,7 +174,7 @@ def _count_class_lanes(criterion: ClassImpurity) -> int:
 
 @focus.register(ClassImpurity)
 def _focus_classes(criterion: ClassImpurity, totals: Any, rows: Any) -> ClassImpurity:
-    weights, y, is_entropy, lane_of_class, class_of_lane, _, _ = criterion
+    weights, y, is_entropy, lane_of_class, class_of_lane, _, _, min_weight = criterion
     n_lanes, whole = FIRST_CLASS_LANE, 0.0
     for lane in range(FIRST_CLASS_LANE, class_of_lane[0]):  # Entry 0 counts the last node's lanes.
         lane_of_class[class_of_lane[lane]] = 0
@@ -188,7 +193,9 @@ def _focus_classes(criterion: ClassImpurity, totals: Any, rows: Any) -> ClassImp
     totals[ROWS], totals[DENOMINATOR], totals[EXTRA] = len(rows), whole, 0.0
     for weight in totals[FIRST_CLASS_LANE:n_lanes]:
         totals[EXTRA] += weight * (np.log(whole / weight) if is_entropy else 1 - weight / whole)
-    return ClassImpurity(weights, y, is_entropy, lane_of_class, class_of_lane, n_lanes, commonest)
+    return ClassImpurity(
+        weights, y, is_entropy, lane_of_class, class_of_lane, n_lanes, commonest, min_weight
+    )
 
 
 @read_row.register(ClassImpurity)
@@ -211,7 +218,7 @@ def _order_by_commonest(criterion: ClassImpurity, sums: Any, totals: Any) -> Any
 
 @score_cuts.register(ClassImpurity)
 def _score_classes(criterion: ClassImpurity, left: Any, totals: Any, first: int) -> Any:
-    weight, other_weight, is_real = _sides(left, totals, first)
+    weight, other_weight, is_real = _sides(criterion, left, totals, first)
     whole, gain = totals[DENOMINATOR], simd.splat(0.0, LANES)
     for lane in range(FIRST_CLASS_LANE, criterion.n_lanes):
         own = simd.load(left[lane], first, LANES)
@@ -227,7 +234,8 @@ def _score_classes(criterion: ClassImpurity, left: Any, totals: Any, first: int)
 @examine.register(CartSplitter)
 def _examine(splitter: CartSplitter, growth: Growth, limits: Limits, index: int) -> None:
     node, bud, features = growth.nodes[index], growth.buds[index], splitter.features
-    if bud.stop - bud.start < 2 * limits.min_rows or bud.depth >= limits.max_depth:
+    fewest_rows = max(2 * limits.min_rows, splitter.min_split)
+    if bud.stop - bud.start < fewest_rows or bud.depth >= limits.max_depth:
         return
     totals = features.scan.totals
     criterion = focus(splitter.criterion, totals, growth.rows[bud.start : bud.stop])

@@ -14,6 +14,7 @@ from bosquet.engine.growth.cuts import UNORDERED, Scan, keep_levels, make_scan, 
 from bosquet.engine.growth.newton import Newton, leaf_value, list_levels, own_score, try_numbers
 from bosquet.engine.growth.packed import BYTE_STRIDE, add_chunk, subtract, sum_words, unpack
 from bosquet.engine.growth.state import (
+    DENOMINATOR,
     NO_SPLIT,
     Growth,
     Limits,
@@ -187,6 +188,8 @@ def _search(splitter: DenseSplitter, growth: Growth, index: int, min_rows: int) 
     table = splitter.tables[splitter.table_of[index]]
     for lane in range(3):
         scan.totals[lane] = table[lane, splitter.offsets[1] - 1]
+    if scan.totals[DENOMINATOR] < 2 * splitter.scales[0].min_hessian:
+        return  # No split is allowed, and without any hessian the scores would be 0 / 0.
     unsplit = own_score(_criterion(splitter, index, 0), scan.totals)
     best = least = unsplit + _NEGLIGIBLE * abs(unsplit)
     for place in range(len(order)):
