@@ -13,10 +13,17 @@ DISTRIBUTION_MODELS = [
     partial(bq.PartitionTree, random_state=0),
     partial(bq.PartitionForest, n_estimators=30, random_state=0),
 ]
-POINT_REGRESSORS = []
+POINT_REGRESSORS = [
+    partial(bq.TreeRegressor, random_state=0),
+    partial(bq.ForestRegressor, n_estimators=30, random_state=0),
+    partial(bq.BoostingRegressor, random_state=0),
+]
 CLASSIFIERS = [
     partial(bq.PartitionTreeClassifier, random_state=0),
     partial(bq.PartitionForestClassifier, n_estimators=30, random_state=0),
+    partial(bq.TreeClassifier, random_state=0),
+    partial(bq.ForestClassifier, n_estimators=30, random_state=0),
+    partial(bq.BoostingClassifier, random_state=0),
 ]
 REGRESSORS = DISTRIBUTION_MODELS + POINT_REGRESSORS
 ESTIMATORS = REGRESSORS + CLASSIFIERS

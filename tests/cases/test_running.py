@@ -33,10 +33,11 @@ def test_threads_do_not_change_the_model(make, tmp_path):
         assert_array_equal(outputs(model, X), outputs(models[0], X))
 
 
-@over(taking("max_samples"))
+@over(taking("bootstrap"))
 def test_neighbouring_seeds_share_no_tree(make):
     def shapes(seed):
-        trees = fit(make(random_state=seed), *numeric_table()).fitted_.model.trees
+        model = fit(make(random_state=seed), *numeric_table()).fitted_.model
+        trees = getattr(model, "total", model).trees
         nodes = map(trees.nodes_of, range(len(trees)))
         return {(each["column"].tobytes(), each["child"].tobytes()) for each in nodes}
 
