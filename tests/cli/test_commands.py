@@ -16,6 +16,7 @@ X["zone"] = np.resize(["007", "120", "[/red]"], len(X))
 X["day"] = pd.date_range("2024-01-01", periods=len(X))
 Y = Y.round(3)
 TREE = "--model partition-tree"
+HELD_OUT = np.random.default_rng(0).permutation(600) < 120
 
 
 @pytest.fixture
@@ -60,6 +61,37 @@ def test_fit_saves_the_model_of_all_rows_and_scores_a_fifth(run):
         np.abs(np.subtract.outer(*[Y.values] * 2)).mean() / 2, rel=0.15
     )
     assert figures(report, "Log loss")[0] == pytest.approx(-trial.score(X[held], Y[held]), abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["tree", "forest", "boosting"])
+def test_a_model_that_predicts_one_number(run, kind):
+    status, report, _ = run(
+        f"fit orders.csv --target minutes --out m --model {kind} --outcome continuous"
+    )
+    model, held = getattr(bq, f"{kind.title()}Regressor")(random_state=0), HELD_OUT
+    errors = model.fit(X[~held], Y[~held]).predict(X[held]) - Y[held]
+    baseline = Y[~held].mean() - Y[held]
+    expected = [np.sqrt(np.mean(each**2)) for each in (errors, baseline)]
+    assert status == 0
+    assert figures(report, "Root mean squared") == pytest.approx(expected, rel=0.01)
+    assert figures(report, "Mean absolute")[0] == pytest.approx(errors.abs().mean(), rel=1e-3)
+    written = pd.read_csv(io.StringIO(run("predict m orders.csv")[1]))
+    assert list(written) == ["prediction"]
+    assert_allclose(written["prediction"], model.fit(X, Y).predict(X), rtol=1e-6)
+    status, output, message = run("predict m orders.csv --quantiles 0.5")
+    assert (status, output) == (2, "")
+    assert "predicts one number" in message
+
+
+@pytest.mark.parametrize("kind", ["tree", "forest", "boosting"])
+def test_the_classifier_of_each_kind(run, kind):
+    status, report, _ = run(f"fit orders.csv --target zone --out m --model {kind}")
+    assert status == 0
+    assert "categorical, 3 levels" in report
+    model = bq.load("m")
+    assert type(model).__name__ == f"{kind.title()}Classifier"
+    written = pd.read_csv(io.StringIO(run("predict m orders.csv")[1]))
+    assert_allclose(written.filter(like="p_"), model.predict_proba(X.assign(minutes=Y)), atol=1e-6)
 
 
 def test_fit_options(run):

@@ -18,7 +18,7 @@ def fit(
     table: options.TableArgument,
     target: Annotated[list[str], _column_option("The column to predict.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
-    model: Annotated[str, typer.Option(metavar="KIND", help=" or ".join(KINDS))] = DEFAULT_KIND,
+    model: Annotated[str, typer.Option(metavar="KIND", help=", ".join(KINDS))] = DEFAULT_KIND,
     outcome: Annotated[
         Literal["continuous", "integer", "categorical"] | None,
         typer.Option(help="What the target is, if its values mislead."),
@@ -63,9 +63,10 @@ def fit(
 
 
 def _summarise(model: Any) -> None:
-    kind = type(model.outcome_).__name__.lower()
     if hasattr(model, "classes_"):
-        kind += f", {count(len(model.classes_), 'level')}"
+        kind = f"categorical, {count(len(model.classes_), 'level')}"
+    else:
+        kind = type(model.outcome_).__name__.lower() if hasattr(model, "outcome_") else "a number"
     say(f"Target: {model.outcome_name_}, read as {kind}.")
     shares = zip(model.schema_.names, model.feature_importances_, strict=True)
     ranked = sorted(shares, key=lambda pair: -pair[1])[:5]

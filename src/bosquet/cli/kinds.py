@@ -16,6 +16,9 @@ class Kind(NamedTuple):
 KINDS = {
     "partition-forest": Kind("PartitionForest", "PartitionForestClassifier"),
     "partition-tree": Kind("PartitionTree", "PartitionTreeClassifier"),
+    "tree": Kind("TreeRegressor", "TreeClassifier"),
+    "forest": Kind("ForestRegressor", "ForestClassifier"),
+    "boosting": Kind("BoostingRegressor", "BoostingClassifier"),
 }
 DEFAULT_KIND = "partition-forest"
 
@@ -26,6 +29,6 @@ def make_model(kind: str, is_label: bool, seed: int, outcome: str | None = None)
     model = getattr(bosquet, names.for_label if is_label else names.for_number)(random_state=seed)
     if "verbose" in model.get_params():
         model.set_params(verbose=on_terminal())
-    if outcome is not None and not is_label:
+    if outcome is not None and not is_label and "outcome" in model.get_params():
         model.set_params(outcome=getattr(bosquet, outcome.title())())
     return model

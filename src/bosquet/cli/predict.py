@@ -42,7 +42,11 @@ def predict(
 
     fitted = bosquet.load(model)
     schema = fitted.schema_
-    is_label = isinstance(fitted.outcome_, bosquet.Categorical)
+    outcome = getattr(fitted, "outcome_", None)
+    is_label = hasattr(fitted, "classes_") or isinstance(outcome, bosquet.Categorical)
+    if quantiles is not None and not hasattr(fitted, "predict_distribution"):
+        message = f"a {type(fitted).__name__} predicts one number, not a distribution."
+        raise typer.BadParameter(message, param_hint="--quantiles")
     if is_label and quantiles is not None:
         note("This model predicts a label, so it gives probabilities and --quantiles is unused.")
 
@@ -77,6 +81,8 @@ def _parse_levels(text: str) -> list[float]:
 
 
 def _numbers(model: Any, X: Any, levels: list[float]) -> dict[str, Any]:
+    if not hasattr(model, "predict_distribution"):
+        return {"prediction": model.predict(X)}
     predicted = model.predict_distribution(X)
     quantiles = zip(levels, predicted.quantile(levels).T, strict=True)
     return {"mean": predicted.mean()} | {f"q{level}": values for level, values in quantiles}

@@ -40,12 +40,25 @@ def _mean(values: np.ndarray, rows: Rows) -> float:
     return float(np.average(values, weights=rows.weights))
 
 
+def _size(error: float) -> str:
+    return f"{error:,.0f}" if 1e3 <= error < 1e15 else f"{error:#.4g}"
+
+
+def _point_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
+    errors = model.predict(X) - rows.y.to_numpy()
+    return {
+        "Root mean squared error": _size(np.sqrt(_mean(errors**2, rows))),
+        "Mean absolute error": _size(_mean(np.abs(errors), rows)),
+    }
+
+
 def _number_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
+    if not hasattr(model, "predict_distribution"):
+        return _point_scores(model, X, rows)
     y, predicted = rows.y.to_numpy(), model.predict_distribution(X)
     low, high = predicted.interval(0.9).T
-    crps = _mean(predicted.crps(y), rows)
     return {
-        "CRPS (lower is better)": f"{crps:,.0f}" if 1e3 <= crps < 1e15 else f"{crps:#.4g}",
+        "CRPS (lower is better)": _size(_mean(predicted.crps(y), rows)),
         "Log loss (lower is better)": f"{-_mean(predicted.logpdf(y), rows):.3f}",
         "Inside the 90% interval": f"{_mean((low <= y) & (y <= high), rows):.1%}",
     }
