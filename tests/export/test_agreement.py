@@ -82,10 +82,10 @@ MODELS = {
     "poisson": (bq.BoostingRegressor(**BOOSTER, loss="poisson"), COUNTS),
     "booster of two": (bq.BoostingClassifier(**BOOSTER), TWO),
     "booster of three": (bq.BoostingClassifier(**BOOSTER), THREE),
-    "partition tree": (bq.PartitionTree(random_state=0), Y),
+    "partition tree": (bq.PartitionTree(max_bins=100, random_state=0), Y),
     "plain": (bq.PartitionTree(smoothing=0, max_leaf_nodes=40, random_state=0), Y),
-    "atom": (bq.PartitionForest(**FOREST), np.maximum(Y, 0)),
-    "integers": (bq.PartitionForest(**FOREST), COUNTS * 37 + COUNTS % 5),
+    "atom": (bq.PartitionForest(**FOREST, max_bins=24), np.maximum(Y, 0)),
+    "integers": (bq.PartitionForest(**FOREST, max_bins=24), COUNTS * 37 + COUNTS % 5),
     "partition of three": (bq.PartitionForestClassifier(**FOREST), THREE),
 }
 
