@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from known_truths import KNOWN_SETS, make_known
 
 REGRESSION_SETS = [
     *("concrete", "energy", "diabetes", "power", "kin8nm", "naval", "california", "protein"),
@@ -19,7 +20,9 @@ LEVELS = (np.arange(100) + 0.5) / 100
 
 
 def read_set(folder, name):
-    """The features and the target of NAME.parquet, whose target is named in catalog.json."""
+    """The features and the target of a known table, or of NAME.parquet as catalog.json says."""
+    if name in KNOWN_SETS:
+        return make_known(name)[:2]
     target = json.loads((Path(folder) / "catalog.json").read_text())[name]["targets"][0]
     table = pd.read_parquet(Path(folder) / f"{name}.parquet")
     return table.drop(columns=target), table[target].to_numpy()

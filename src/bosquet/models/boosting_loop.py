@@ -38,7 +38,7 @@ def boost(
     """Advance the learners side by side, such as one for each fold.
 
     With `patience`, stop once that many rounds have not lowered their mean held-out loss by more
-    than `tolerance` of its fall so far, and keep the rounds up to its lowest point.
+    than `tolerance` of itself or of its fall so far, and keep the rounds up to its lowest point.
     """
     batches: list[list[Any]] = [[] for _ in learners]
     losses, done = np.zeros(0), 0
@@ -54,7 +54,7 @@ def boost(
         if patience is not None:
             lowest = np.fmin.accumulate(losses)
             lately, in_all = lowest[:-patience] - lowest[patience:], lowest[0] - lowest[patience:]
-            stalled = np.flatnonzero(lately <= tolerance * in_all)
+            stalled = np.flatnonzero(lately <= tolerance * np.minimum(in_all, np.abs(lowest[patience:])))
             if len(stalled):
                 losses = losses[: stalled[0] + patience + 1]
                 break

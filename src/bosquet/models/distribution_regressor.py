@@ -1,0 +1,182 @@
+"""Boosted distributions of one number, alone and blended with a partition forest."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.outcomes import Categorical, declared_outcome, numbers_of
+from bosquet.engine.growth.grower import make_limits
+from bosquet.models.bagging import Bagging
+from bosquet.models.base import DistributionModel, Fitted
+from bosquet.models.boosting_model import assign_folds
+from bosquet.models.parameters import count_features, seed_from
+from bosquet.models.partition_model import (
+    PartitionPlan,
+    fit_partition_model,
+    settle_outcome,
+    tuning_rows,
+)
+from bosquet.models.progress import progress_bar
+from bosquet.models.stages.blend import Blend, fit_blend, unblended
+from bosquet.models.stages.cross_fit import HELD_OUT, Workshop
+from bosquet.models.stages.effort import EFFORTS, Effort, Trainer
+from bosquet.models.stages.fitting import BoostedFit, Lesson, fit_boosted
+from bosquet.models.stages.model import BoostedModel
+from bosquet.models.training import Encoder, Rows, make_encoder, read_validation
+
+_COARSE_BINS, _FINE_BINS = 255, 1023
+_FOREST_ROW_SHARE, _FOREST_FEATURE_SHARE = 0.7, 0.7
+
+
+class _Boosted(DistributionModel):
+    def _effort(self) -> Effort:
+        return EFFORTS[self.effort]
+
+    def _complete(
+        self, fit: BoostedFit, lesson: Lesson, encoder: Encoder, rows: Rows, validation: Any, seed: int
+    ) -> tuple[Any, NDArray[np.float64]]:
+        """The model to keep, and its features' gains."""
+        return fit.model, fit.gains
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
+        """Fit the model.
+
+        With `X_val` and `y_val`, those rows decide when to stop, how to blend and how to
+        calibrate, and nothing is shuffled: use them for rows in time order.
+        """
+        schema, rows = self._read_training(X, y, sample_weight)
+        validation = read_validation(schema, X_val, y_val)
+        declared = declared_outcome(self.outcome, rows.target)
+        if isinstance(declared, Categorical):
+            raise ValueError(
+                f"The target {rows.target.name!r} is a label, and {type(self).__name__} predicts a "
+                "number. Use BoostingClassifier or PartitionForest."
+            )
+        cells, _ = settle_outcome(declared, rows, plain=False)
+        effort, seed, n_threads = self._effort(), seed_from(self.random_state), self._n_threads
+        encoder = make_encoder(schema, rows, _FINE_BINS, n_threads)
+        table, y, weights = rows.table, numbers_of(rows.target), rows.row_weights
+        n_folds = min(effort.count_folds(len(rows)), len(rows))
+        if validation is None:
+            folds, judges = assign_folds(y, n_folds, seed), tuning_rows(len(rows), cells)
+        else:
+            blocks = np.arange(len(rows)) * n_folds // len(rows)
+            folds = np.r_[blocks, np.full(len(validation), HELD_OUT)]
+            judges = len(rows) + tuning_rows(len(validation), cells)
+            table, y = np.concatenate([table, validation.table]), np.r_[y, numbers_of(validation.target)]
+            weights = np.r_[weights, validation.row_weights]
+        coarse = make_encoder(schema, rows, _COARSE_BINS, n_threads).bins
+        lesson = Lesson(table, y, weights, cells, coarse, encoder.bins, judges)
+        with progress_bar(self.verbose, "Boosting", None) as report:
+            fit = fit_boosted(Workshop(folds, effort, seed, n_threads, report), lesson)
+        model, gains = self._complete(fit, lesson, encoder, rows, validation, seed)
+        self.fitted_ = Fitted(encoder, rows.target.name, gains, model)
+        return self
+
+
+class PartitionBoosting(_Boosted):
+    """A distribution from boosters: one for each main atom, then the location, spread and shape.
+
+    It takes the parameters of `DistributionRegressor`, and these, which override `effort`.
+
+    Parameters
+    ----------
+    n_estimators : int or None
+        The most rounds of each booster. All stop early.
+    learning_rate : float or None
+    max_leaf_nodes : int or None
+    """
+
+    _model_type = BoostedModel
+
+    def __init__(
+        self,
+        n_estimators: int | None = None,
+        *,
+        outcome: Any = "auto",
+        effort: str = "balanced",
+        learning_rate: float | None = None,
+        max_leaf_nodes: int | None = None,
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _effort(self) -> Effort:
+        def overridden(trainer: Trainer) -> Trainer:
+            return replace(
+                trainer,
+                max_rounds=self.n_estimators or trainer.max_rounds,
+                learning_rate=self.learning_rate or trainer.learning_rate,
+                most_leaves=min(self.max_leaf_nodes or trainer.most_leaves, trainer.most_leaves),
+            )
+
+        effort = super()._effort()
+        location = tuple(map(overridden, effort.location))
+        return replace(effort, location=location, spread=overridden(effort.spread), shape=overridden(effort.shape))
+
+
+class DistributionRegressor(_Boosted):
+    """The whole distribution of a number, whatever its shape, with nothing to tune.
+
+    It is `PartitionBoosting` and `PartitionForest`, blended and calibrated on rows that they missed.
+
+    Parameters
+    ----------
+    outcome : "auto", Continuous, Integer, or a dict of these by column name
+    effort : "fast", "balanced" or "best"
+        Trades time for accuracy.
+    categorical_features : names, indices or a mask
+        Numeric columns to treat as categories. Text and boolean columns always are.
+    random_state : int, generator or None
+    n_jobs : int
+        Threads; -1 is every CPU that the process may use. It does not change the model.
+    verbose : bool
+        Show a progress bar.
+    """
+
+    _model_type = Blend
+
+    def __init__(
+        self,
+        *,
+        outcome: Any = "auto",
+        effort: str = "balanced",
+        categorical_features: Any = None,
+        random_state: Any = None,
+        n_jobs: int | None = -1,
+        verbose: bool = False,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @property
+    def forest_share_(self) -> float:
+        """The forest's weight in the blend. The boosters have the rest."""
+        return self._fitted.model.forest_share
+
+    def _complete(
+        self, fit: BoostedFit, lesson: Lesson, encoder: Encoder, rows: Rows, validation: Any, seed: int
+    ) -> tuple[Any, NDArray[np.float64]]:
+        if fit.unseen is None:
+            return unblended(fit.model), fit.gains
+        forest, theirs, forest_gains, judges = None, None, fit.gains, lesson.judges
+        if n_trees := self._effort().n_forest_trees:
+            bagging = Bagging(n_trees, False, _FOREST_ROW_SHARE, seed, self._n_threads, self.verbose)
+            n_features = count_features(_FOREST_FEATURE_SHARE, len(fit.gains))
+            plan = PartitionPlan(bagging, make_limits(None, None, 1), n_features, "auto", 1.0, False)
+            forest, forest_gains = fit_partition_model(plan, encoder, rows, fit.model.outcome, validation)
+            asked = None
+            if validation is None:
+                bags = (bagging.draw(tree, rows.row_weights) for tree in range(n_trees))
+                asked = np.array([bag.weights[judges] == 0 for bag in bags])
+            theirs = forest.cell_masses(encoder.bin(lesson.table[judges], np.uint16), asked)
+        cells = lesson.cells.grid.cells_of(lesson.y[judges])
+        blend = fit_blend(fit.model, forest, (fit.unseen, theirs), cells, lesson.weights[judges], self._n_threads)
+        own, other = (gains / (gains.sum() or 1.0) for gains in (fit.gains, forest_gains))
+        return blend, own + blend.forest_share * (other - own)

@@ -1,0 +1,1 @@
+"""The stages of a boosted distribution: atoms, location, spread and shape, then the blend."""

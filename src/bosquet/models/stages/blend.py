@@ -1,0 +1,153 @@
+"""Blending a boosted distribution with a partition forest, and calibrating the result."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr
+
+from bosquet.data.bins import Bins
+from bosquet.data.grid import Grid, gaussian_blur
+from bosquet.data.stored import Floats, Stored
+from bosquet.distributions import Distribution
+from bosquet.engine.cell_masses import Finish, make_finish, write_cell_masses
+from bosquet.engine.vector_math import whole_vectors
+from bosquet.models.partition_model import PartitionModel
+from bosquet.models.smoothing import Unseen, unseen_loss, walk_downhill
+from bosquet.models.stages.model import BoostedModel
+from bosquet.models.training import Encoder
+
+_FOREST_SHARES = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
+_POWERS = tuple(1.06**step for step in range(-4, 9))
+_POWER_PENALTY = 20.0  # In nats per squared log of the power.
+
+# The calibration map has its knots evenly spaced on the normal scale, and so reaches the tails.
+KNOTS = np.r_[0, ndtr(np.linspace(-3, 3, 31)), 1]
+_CALIBRATION_BLUR = 2.0  # In knots.
+_CALIBRATION_PRIOR = 40.0  # In rows.
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Stored):
+    boosted: BoostedModel
+    forest: PartitionModel | None  # None if it added nothing.
+    forest_share: float
+    power: float
+    calibration: Floats  # What each of `KNOTS` becomes, as a cumulative probability.
+
+    def is_sound(self) -> Any:
+        cells = self.boosted.cells
+        same_grid = isinstance(self.forest, PartitionModel) and (
+            self.forest.cells.is_ordered
+            and np.array_equal(self.forest.cells.grid.cell_of_piece, cells.grid.cell_of_piece)
+        )
+        return (
+            isinstance(self.boosted, BoostedModel)
+            and (same_grid or self.forest is None)
+            and 0 <= self.forest_share < 1
+            and 0.1 < self.power < 8
+            and self.calibration.shape == KNOTS.shape
+            and self.calibration[[0, -1]].tolist() == [0, 1]
+            and (np.diff(self.calibration) > 0).all()
+        )
+
+    def check(self, bins: Bins) -> None:
+        self.boosted.check(bins)
+        if self.forest:
+            self.forest.check(bins)
+
+    @property
+    def outcome(self) -> Any:
+        return self.boosted.outcome
+
+    @property
+    def n_nodes(self) -> int:
+        return self.boosted.n_nodes + (self.forest.n_nodes if self.forest else 0)
+
+    def distribution(self, encoder: Encoder, table: NDArray[Any], n_threads: int) -> Distribution:
+        grid = self.boosted.cells.grid
+
+        def adjust(rows: NDArray[Any], masses: Floats) -> Floats:
+            if self.forest:
+                theirs = self.forest.cell_masses(encoder.bin(rows, np.uint16))
+                pooled = _pool(_roots(masses, grid), _roots(theirs, grid), self.forest_share)
+                masses = write_cell_masses(pooled, _finish(grid, self.power), len(grid.measure))
+            return _calibrated(masses, self.calibration)
+
+        return self.boosted.distribution(encoder, table, n_threads, adjust)
+
+
+def _roots(masses: Floats, grid: Grid) -> Floats:
+    """The square roots of densities relative to the measure, padded to whole vectors."""
+    roots = np.ones((len(masses), whole_vectors(len(grid.measure))))
+    np.sqrt(masses / grid.measure, out=roots[:, : len(grid.measure)])
+    return roots
+
+
+def _pool(boosted: Floats, forest: Floats, forest_share: float) -> Floats:
+    # A mean of densities is too wide where both are right, and a product is ruined where one is
+    # wrong. The mean of their square roots lies between the two.
+    return (1 - forest_share) * boosted + forest_share * forest
+
+
+def _finish(grid: Grid, power: float) -> Finish:
+    return make_finish(grid.measure, None, 2 * power, 1e-6)
+
+
+def _calibrated(masses: Floats, calibration: Floats) -> Floats:
+    below = np.interp(np.cumsum(masses, axis=1), KNOTS, calibration)
+    # Rounding must not empty a cell far out in the tail.
+    masses = np.maximum(np.diff(below, axis=1, prepend=0), 1e-6 * masses)
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _choose_calibration(masses: Floats, cells: Any, weights: Floats) -> Floats:
+    """A smooth map that evens out where the judges fall in their distributions.
+
+    It treats both tails alike: it is there to fix the width, and chance or drift would shift it.
+    """
+    rows = np.arange(len(cells))
+    own = np.maximum(masses[rows, cells], 1e-12)
+    start = np.cumsum(masses, axis=1)[rows, cells] - own
+    # A row is spread evenly over its cell's stretch of probability.
+    below = np.clip((KNOTS - start[:, None]) / own[:, None], 0, 1)
+    observed = np.diff(np.einsum("r,rk->k", weights / weights.mean(), below))
+    blur, widths = gaussian_blur(len(observed), _CALIBRATION_BLUR), np.diff(KNOTS)
+    observed, expected = (blur * (observed + observed[::-1])).sum(1), (blur * 2 * len(rows) * widths).sum(1)
+    stretched = np.cumsum(widths * (observed + _CALIBRATION_PRIOR) / (expected + _CALIBRATION_PRIOR))
+    return np.r_[0, stretched / stretched[-1]]
+
+
+def unblended(boosted: BoostedModel) -> Blend:
+    return Blend(boosted, None, 0.0, 1.0, KNOTS)
+
+
+def fit_blend(
+    boosted: BoostedModel,
+    forest: PartitionModel | None,
+    unseen: tuple[Floats, Floats | None],
+    cells: NDArray[np.int64],
+    weights: Floats,
+    n_threads: int,
+) -> Blend:
+    """`unseen` has the judges' masses from each model, as it would be had it missed them."""
+    grid, (masses, theirs) = boosted.cells.grid, unseen
+    share, power = 0.0, 1.0
+    if theirs is not None:
+        roots = _roots(masses, grid), _roots(theirs, grid)
+
+        @functools.cache
+        def loss(place: tuple[int, int]) -> float:
+            pooled, power = _pool(*roots, _FOREST_SHARES[place[0]]), _POWERS[place[1]]
+            penalty = _POWER_PENALTY * np.log(power) ** 2 / len(cells)
+            return unseen_loss(grid, Unseen(pooled, cells, weights), _finish(grid, power), True) + penalty
+
+        sizes = len(_FOREST_SHARES), len(_POWERS)
+        best = walk_downhill(loss, (3, _POWERS.index(1.0) + 1), sizes, n_threads)
+        if best[0]:
+            share, power = _FOREST_SHARES[best[0]], _POWERS[best[1]]
+            masses = write_cell_masses(_pool(*roots, share), _finish(grid, power), len(grid.measure))
+    calibration = _choose_calibration(masses, cells, weights)
+    return Blend(boosted, forest if share else None, share, power, calibration)

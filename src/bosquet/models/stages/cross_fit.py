@@ -1,0 +1,182 @@
+"""Fitting a booster on each fold, so that every row has a prediction from a model that missed it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins, cuts_for_numbers, sample_rows
+from bosquet.data.stored import Stored
+from bosquet.engine.boosting.booster import BinnedTable
+from bosquet.engine.growth.grower import make_limits
+from bosquet.engine.threads import map_in_threads
+from bosquet.engine.trees import join_trees
+from bosquet.models.boosting_model import BoostingPlan, Problem
+from bosquet.models.stages.effort import Effort, Trainer
+from bosquet.models.training import Binning
+from bosquet.models.tree_sum import Predictor, TreeSum
+
+Floats = NDArray[np.float64]
+HELD_OUT = -1  # The fold of validation rows.
+
+_DERIVED_BINS = 63
+_L2 = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs(Binning, Stored):
+    """The cuts of a stage's columns: the features, then what earlier stages predicted."""
+
+    bins: Bins
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(Stored):
+    """A booster with one output, on columns of its own."""
+
+    inputs: Inputs
+    total: TreeSum
+
+    def is_sound(self) -> Any:
+        self.total.check(self.inputs.bins)
+        return isinstance(self.inputs, Inputs) and len(self.total.baseline) == 1
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self.total, self.inputs)
+
+    def predict(self, table: NDArray[Any]) -> Floats:
+        """The value or, for a label, the probability that it holds."""
+        return self._predictor(table, 1)[:, -1]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A table with its bins."""
+
+    values: NDArray[Any]
+    inputs: Inputs
+    binned: BinnedTable
+
+    @classmethod
+    def of(cls, values: NDArray[Any], bins: Bins, n_threads: int) -> "Columns":
+        inputs = Inputs(bins)
+        return cls(values, inputs, BinnedTable.of(bins, inputs.bin(values, bins.dtype, n_threads)))
+
+    def extended(self, column: Floats, n_threads: int) -> "Columns":
+        """With an earlier stage's predictions as one more feature."""
+        bins, sample = self.inputs.bins, sample_rows(len(column), 1 << 14)
+        cuts = [bins.of(each) for each in range(len(bins.counts))]
+        cuts.append(cuts_for_numbers(column, None, _DERIVED_BINS, sample))
+        wider = Bins.of_columns(cuts, [*bins.is_category, False])
+        return Columns.of(np.column_stack([self.values, column]), wider, n_threads)
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """The rows' folds, and how hard to try."""
+
+    folds: NDArray[np.intp]
+    effort: Effort
+    seed: int
+    n_threads: int
+    report: Callable[[int], None]
+
+    @property
+    def has_validation(self) -> bool:
+        return bool(self.folds[-1] == HELD_OUT)
+
+    @cached_property
+    def n_folds(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def with_folds(self, most: int) -> "Workshop":
+        """With neighbouring folds merged, for a stage that gains little from many."""
+        merged = self.folds * min(most, self.n_folds) // self.n_folds
+        return replace(self, folds=np.where(self.folds == HELD_OUT, HELD_OUT, merged))
+
+    def split(self, weights: Floats, fold: int) -> tuple[Floats, Floats]:
+        """The weights that one fold's model trains with, and those that decide when it stops."""
+        training = weights * ((self.folds != fold) & (self.folds != HELD_OUT))
+        for judges in (HELD_OUT, fold):
+            if (checking := weights * (self.folds == judges)).any():
+                break
+        # A rare kind of row can lie wholly in one fold. The model then sees all that there are.
+        everything = weights * (self.folds != HELD_OUT)
+        return training if training.any() else everything, checking if checking.any() else everything
+
+    def plan(self, trainer: Trainer, n_features: int, salt: int) -> BoostingPlan:
+        n_rows = len(self.folds)
+        min_rows = min(trainer.min_rows, max(2, n_rows // 20))
+        return BoostingPlan(
+            limits=make_limits(trainer.count_leaves(n_rows), None, min_rows),
+            learning_rate=trainer.learning_rate,
+            l2=_L2,
+            row_share=1.0,
+            max_features=math.ceil(trainer.feature_share * n_features),
+            directions=None,
+            seed=int(np.random.default_rng([self.seed, salt]).integers(2**63)),
+            random_cuts=trainer.random_cuts,
+        )
+
+    def cross_fit(
+        self,
+        columns: Columns,
+        trainer: Trainer,
+        loss: int,
+        y: Floats,
+        weights: Floats,
+        salt: int,
+        n_models: int | None = None,
+    ) -> "CrossFit":
+        """A booster for each of the first `n_models` folds, or for all."""
+        plan = self.plan(trainer, columns.values.shape[1], salt)
+        splits = [self.split(weights, fold) for fold in range(n_models or self.n_folds)]
+        models, run = plan.run(
+            Problem(columns.binned, loss, 0.0, y),
+            splits,
+            trainer.max_rounds,
+            self.effort.patience,
+            self.n_threads,
+            self.report,
+            self.effort.tolerance,
+        )
+        members = [Stage(columns.inputs, model.total) for model in models]
+        gains = np.sum([model.gains for model in models], axis=0)
+        return CrossFit(members, self, columns.values, gains, run.losses[[0, run.n_rounds]])
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    members: Sequence[Stage]  # By fold.
+    workshop: Workshop
+    values: NDArray[Any]
+    gains: Floats  # By column.
+    losses: Floats  # Held out: with no trees, and with those kept.
+
+    def averaged(self, weight: float = 1.0) -> Stage:
+        """One booster whose score is `weight` times the mean of the members' scores."""
+        totals, share = [member.total for member in self.members], weight / len(self.members)
+        values = np.concatenate([total.values for total in totals]) * share
+        baseline = np.sum([total.baseline for total in totals], axis=0) * share
+        trees = join_trees([total.trees for total in totals])
+        return Stage(self.members[0].inputs, TreeSum(trees, values, baseline, totals[0].link))
+
+    @cached_property
+    def unseen(self) -> Floats:
+        """Each row's prediction by the members that did not train on it; NaN if there is none."""
+        folds = self.workshop.folds
+        predicted = np.full(len(folds), np.nan)
+
+        def predict_fold(fold: int) -> None:
+            rows = np.flatnonzero(folds == fold)
+            if len(rows):
+                stage = self.averaged() if fold == HELD_OUT else self.members[fold]
+                predicted[rows] = stage.predict(self.values[rows])
+
+        map_in_threads(predict_fold, range(HELD_OUT, len(self.members)), self.workshop.n_threads)
+        return predicted

@@ -1,0 +1,84 @@
+"""What each setting of `effort` spends its time on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """One kind of booster."""
+
+    learning_rate: float
+    max_rounds: int
+    leaves: int  # The fewest leaves that a tree may be limited to;
+    rows_per_leaf: int  # a larger table gets a leaf for each so many rows,
+    most_leaves: int  # up to this many.
+    min_rows: int
+    feature_share: float
+    random_cuts: bool  # One cut at random for each feature: the sum of such trees is smooth.
+
+    def count_leaves(self, n_rows: int) -> int:
+        return min(max(self.leaves, n_rows // self.rows_per_leaf), self.most_leaves)
+
+
+@dataclass(frozen=True)
+class Effort:
+    folds: tuple[int, int, int]  # For small, middling and large tables.
+    location: tuple[Trainer, ...]  # They are mixed by how they do on unseen rows.
+    spread: Trainer  # It also learns the atoms' probabilities.
+    shape: Trainer
+    n_forest_trees: int
+    patience: int
+    tolerance: float
+
+    def count_folds(self, n_rows: int) -> int:
+        return self.folds[(n_rows > 3_000) + (n_rows > 15_000)]
+
+
+def _greedy(learning_rate: float, max_rounds: int) -> Trainer:
+    """For steps and thresholds."""
+    return Trainer(learning_rate, max_rounds, 8, 100, 127, 5, 0.5, random_cuts=False)
+
+
+def _deep(learning_rate: float, max_rounds: int, most_leaves: int = 127) -> Trainer:
+    """For smooth interactions with little noise."""
+    return Trainer(learning_rate, max_rounds, 16, 60, most_leaves, 3, 1.0, random_cuts=True)
+
+
+def _shallow(learning_rate: float, max_rounds: int) -> Trainer:
+    """For nearly additive signals under much noise."""
+    return Trainer(learning_rate, max_rounds, 6, 1, 6, 10, 1.0, random_cuts=True)
+
+
+def _small(learning_rate: float, max_rounds: int, random_cuts: bool) -> Trainer:
+    return Trainer(learning_rate, max_rounds, 8, 2_000, 31, 20, 0.5, random_cuts)
+
+
+EFFORTS = {
+    "fast": Effort(
+        folds=(5, 3, 3),
+        location=(_deep(0.25, 200, most_leaves=47),),
+        spread=_small(0.3, 40, random_cuts=True),
+        shape=_small(0.5, 20, random_cuts=False),
+        n_forest_trees=0,
+        patience=10,
+        tolerance=5e-3,
+    ),
+    "balanced": Effort(
+        folds=(10, 5, 4),
+        location=(_greedy(0.15, 300), _deep(0.13, 500), _shallow(0.12, 400)),
+        spread=_small(0.12, 150, random_cuts=True),
+        shape=_small(0.25, 80, random_cuts=False),
+        n_forest_trees=32,
+        patience=15,
+        tolerance=2e-3,
+    ),
+    "best": Effort(
+        folds=(20, 10, 8),
+        location=(_greedy(0.06, 2_000), _deep(0.06, 3_000, most_leaves=255), _shallow(0.06, 2_000)),
+        spread=_small(0.06, 600, random_cuts=True),
+        shape=_small(0.15, 400, random_cuts=False),
+        n_forest_trees=150,
+        patience=40,
+        tolerance=5e-4,
+    ),
+}

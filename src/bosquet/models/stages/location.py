@@ -1,0 +1,74 @@
+"""The middle of each row's distribution: a mix of boosters of different characters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import nnls
+
+from bosquet.data.bins import sample_rows
+from bosquet.engine.boosting import losses
+from bosquet.models.stages.cross_fit import Columns, CrossFit, Floats, Workshop
+
+_ROWS_TO_DROP_EARLY = 1_000  # With this many in a fold, one fold shows which boosters are useless.
+_LEAST_SHARE = 0.08
+_PROBE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Location:
+    fits: list[CrossFit]
+    shares: Floats
+
+    @property
+    def unseen(self) -> Floats:
+        return sum(share * fit.unseen for share, fit in zip(self.shares, self.fits, strict=True))
+
+    def narrowing(self, t: Floats, spread: Floats, weights: Floats) -> float:
+        """How much smaller the errors of the folds' mean are than those of one fold's model.
+
+        The spread is learned from single models, but new rows get the mean of all. No row is new
+        to all of them; but training on a row shrinks its error and the models' disagreement about
+        it alike, so the ratio can be measured on the models that did train on it.
+        """
+        rows = np.flatnonzero(weights)
+        if (sample := sample_rows(len(rows), _PROBE_ROWS)) is not None:
+            rows = rows[sample]
+        errors = t[rows]
+        for share, fit in zip(self.shares, self.fits, strict=True):
+            values = fit.values[rows]
+            errors = errors - share * np.array([member.predict(values) for member in fit.members])
+        saw = np.arange(len(errors))[:, None] != self.fits[0].workshop.folds[rows]
+        errors *= saw * weights[rows] / spread[rows]
+        return float(np.abs(errors.sum(axis=0)).sum() + 1e-9) / float(np.abs(errors).sum() + 1e-9)
+
+
+def _mix(fits: list[CrossFit], t: Floats, weights: Floats) -> Floats:
+    """The shares, adding up to 1, with the least squared error on unseen rows."""
+    judges = fits[0].workshop.folds < 0 if fits[0].workshop.has_validation else True
+    rows = np.flatnonzero((weights > 0) & ~np.isnan(fits[0].unseen) & judges)
+    errors = np.array([(fit.unseen[rows] - t[rows]) * np.sqrt(weights[rows]) for fit in fits])
+    size = np.linalg.norm(errors) + 1e-300
+    # A heavy extra equation holds the sum at 1; light ones keep the shares even when in doubt.
+    doubt = np.eye(len(fits)) / np.sqrt(3 * max(len(rows), 1))
+    equations = np.vstack([errors.T / size, doubt, np.full(len(fits), 100.0)])
+    shares = nnls(equations, np.r_[np.zeros(len(equations) - 1), 100.0])[0]
+    shares = np.where(shares >= _LEAST_SHARE, shares, 0.0)
+    return shares / shares.sum()
+
+
+def fit_location(
+    workshop: Workshop, coarse: Columns, fine: Columns, t: Floats, weights: Floats
+) -> Location:
+    """Deep trees with random cuts get the `fine` columns; they alone make use of more bins."""
+    trainers = dict(enumerate(workshop.effort.location))
+
+    def fit_all(n_models: int | None) -> list[CrossFit]:
+        fits = []
+        for salt, trainer in trainers.items():
+            columns = fine if trainer.random_cuts and trainer.most_leaves > 8 else coarse
+            fits.append(workshop.cross_fit(columns, trainer, losses.SQUARED, t, weights, salt, n_models))
+        return fits
+
+    fits = fit_all(None)
+    shares = _mix(fits, t, weights)
+    return Location([fit for fit, share in zip(fits, shares, strict=True) if share], shares[shares > 0])

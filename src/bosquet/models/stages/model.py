@@ -1,0 +1,176 @@
+"""A fitted boosted distribution: how its stages make each row's probabilities."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import Bins
+from bosquet.data.grid import Grid
+from bosquet.data.outcomes import Integer
+from bosquet.data.stored import Floats, Indices, Stored, frozen
+from bosquet.distributions import Distribution, Floor, NumericDistribution
+from bosquet.engine.laying import Line, Shapes, count_parts, masses_of_cells, refine
+from bosquet.engine.threads import even_blocks, map_in_threads
+from bosquet.models.partition_model import OutcomeCells
+from bosquet.models.stages.cross_fit import Stage
+from bosquet.models.stages.shape import Shape
+from bosquet.models.training import Encoder
+
+BLOCK_ROWS = 4_096
+LEAST_SPREAD = 1e-12
+HEAP_REACH = 3  # In cells on each side.
+
+
+@dataclass(frozen=True, eq=False)
+class Body(Stored):
+    """The distribution of the rows that are on none of the main atoms."""
+
+    warp: Floats  # By edge of the outcome's grid: its value t on the boosters' scale.
+    location: tuple[Stage, ...]  # Of t; they add up.
+    spread: Stage  # It reads the location after the features.
+    widening: float  # A factor on the spread.
+    shape: Shape  # It reads the location and the spread after the features.
+
+    def is_sound(self) -> Any:
+        stages_fit = all(isinstance(each, Stage) for each in (*self.location, self.spread))
+        is_rising = np.isfinite(self.warp).all() and (np.diff(self.warp) >= 0).all()
+        has_parts = stages_fit and len(self.location) > 0 and isinstance(self.shape, Shape)
+        return has_parts and is_rising and 1e-6 < self.widening < 1e6
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What the stages say of some rows."""
+
+    shapes: Shapes
+    atom_chances: Sequence[Floats]  # Of each main atom, given none of those before it.
+
+    @classmethod
+    def of(cls, location: Any, spread: Any, shape: Shape, masses: Any, chances: Any) -> "Forecast":
+        spread = np.clip(spread, LEAST_SPREAD, 1 / LEAST_SPREAD)
+        return cls(Shapes(frozen(location), frozen(spread), shape.grid.edges, frozen(masses)), chances)
+
+
+@dataclass(frozen=True, eq=False)
+class BoostedModel(Stored):
+    cells: OutcomeCells
+    body: Body | None  # None if there were too few rows for one: the grid's measure stands in.
+    atom_cells: Indices  # The main atoms, and
+    atom_stages: tuple[Stage, ...]  # for each, its probability given none of those before it.
+    factors: Floats  # By cell: how much more often it occurs than the body says, as heaps do.
+    base_share: float  # Of the body's mass, spread like the measure so that no cell is ruled out.
+
+    def is_sound(self) -> Any:
+        grid, atoms = self.cells.grid, self.atom_cells
+        has_body = isinstance(self.body, Body) and self.body.warp.shape == grid.edges.shape
+        return (
+            (has_body or self.body is None)
+            and self.cells.is_ordered
+            and len(atoms) == len(self.atom_stages) == len(np.unique(atoms)) < len(grid.measure)
+            and ((atoms >= 0) & (atoms < len(grid.measure))).all()
+            and all(isinstance(stage, Stage) for stage in self.atom_stages)
+            and self.factors.shape == grid.measure.shape
+            and ((self.factors > 1e-12) & (self.factors < 1e12)).all()
+            and 1e-12 < self.base_share <= 1
+        )
+
+    @property
+    def _parts(self) -> list[tuple[Any, int]]:
+        """Each stage, with the number of columns that it reads after the features."""
+        parts: list[tuple[Any, int]] = [(stage, int(bool(self.body))) for stage in self.atom_stages]
+        if self.body:
+            parts += [(stage, 0) for stage in self.body.location]
+            parts += [(self.body.spread, 1), (self.body.shape, 2)]
+        return parts
+
+    def check(self, bins: Bins) -> None:
+        if any(len(part.inputs.bins.counts) != len(bins.counts) + more for part, more in self._parts):
+            raise ValueError("a stage does not match the features")
+
+    @property
+    def outcome(self) -> Any:
+        return self.cells.outcome
+
+    @property
+    def n_nodes(self) -> int:
+        return sum(len(getattr(part, "total", part).trees.nodes) for part, _ in self._parts)
+
+    @cached_property
+    def _line(self) -> Line:
+        grid, is_integer = self.cells.grid, isinstance(self.outcome, Integer)
+        warp = self.body.warp if self.body else frozen(np.zeros(len(grid.edges)))
+        return Line(grid.edges, warp, grid.cell_of_piece, grid.share_of_cell, is_integer)
+
+    @cached_property
+    def _base(self) -> Floats:
+        measure = self.cells.grid.measure.copy()
+        measure[self.atom_cells] = 0
+        return measure * (self.base_share / measure.sum())
+
+    @cached_property
+    def heaps(self) -> list[tuple[int, NDArray[np.intp], float]]:
+        """Each lesser atom with no width, the cells around it, and its measure over theirs."""
+        grid = self.cells.grid
+        is_heap = grid.is_atom & (not self._line.is_integer)
+        is_heap[self.atom_cells] = False
+        return [(int(cell), *_around(grid, cell)) for cell in np.flatnonzero(is_heap)]
+
+    def forecast(self, table: NDArray[Any]) -> Forecast:
+        if self.body is None:
+            chances = [stage.predict(table) for stage in self.atom_stages]
+            ones = frozen(np.ones(len(table)))
+            return Forecast(Shapes(ones, ones, frozen([0.0, 1.0]), ones[:, None]), chances)
+        location = sum(stage.predict(table) for stage in self.body.location)
+        table = np.column_stack([table, location, location])
+        chances = [stage.predict(table[:, :-1]) for stage in self.atom_stages]
+        spread = table[:, -1] = self.body.spread.predict(table[:, :-1])
+        shape = self.body.shape
+        return Forecast.of(location, spread * self.body.widening, shape, shape.masses(table), chances)
+
+    def cell_masses(self, forecast: Forecast) -> Floats:
+        """(rows, cells): the probability of each cell of the outcome's grid."""
+        masses = masses_of_cells(self._line, forecast.shapes)
+        for cell, around, ratio in self.heaps:
+            masses[:, cell] = sum(masses[:, each] for each in around) * ratio
+        masses *= self.factors
+        masses += self._base
+        rest = np.ones(len(masses))
+        on_atoms = []
+        for chance in forecast.atom_chances:
+            chance = np.clip(chance, self.base_share / 100, 1 - self.base_share / 100)
+            on_atoms.append(rest * chance)
+            rest = rest * (1 - chance)
+        masses *= (rest / masses.sum(axis=1))[:, None]
+        masses[:, self.atom_cells] = np.transpose(on_atoms)
+        return masses
+
+    def distribution(
+        self,
+        encoder: Encoder,
+        table: NDArray[Any],
+        n_threads: int,
+        adjust: Callable[[NDArray[Any], Floats], Floats] = lambda table, masses: masses,
+    ) -> Distribution:
+        """`adjust` may change the cells' probabilities, given the rows that they are for."""
+        n_parts = count_parts(self._line, self.body.shape.grid.edges if self.body else np.zeros(2))
+        edges, masses = np.empty((len(table), n_parts + 1)), np.empty((len(table), n_parts))
+
+        def fill(rows: slice) -> None:
+            forecast = self.forecast(table[rows])
+            cells = frozen(adjust(table[rows], self.cell_masses(forecast)))
+            refine(self._line, forecast.shapes, cells, edges[rows], masses[rows])
+
+        n_threads = min(n_threads, 1 + len(table) // 64)
+        map_in_threads(fill, even_blocks(len(table), BLOCK_ROWS, n_threads), n_threads)
+        grid = self.cells.grid
+        return NumericDistribution(edges, masses, self.outcome, Floor(grid.center, grid.scale))
+
+
+def _around(grid: Grid, cell: int) -> tuple[NDArray[np.intp], float]:
+    is_near = np.abs(np.arange(len(grid.measure)) - cell) <= HEAP_REACH
+    around = np.flatnonzero(is_near & ~grid.is_atom)
+    return around, float(grid.measure[cell] / (grid.measure[around].sum() or 1.0))

@@ -1,0 +1,102 @@
+"""The distribution of z, the outcome less its location over its spread, as the features change it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from bosquet.data.bins import sample_rows
+from bosquet.data.grid import Grid, gaussian_blur, make_grid
+from bosquet.data.outcomes import Continuous
+from bosquet.data.stored import FloatTable, Stored, frozen
+from bosquet.engine.boosting.shaper import Shaper, ShapeRecipe, sum_steps
+from bosquet.engine.trees import Trees, join_trees
+from bosquet.engine.vector_math import whole_vectors
+from bosquet.models.boosting_loop import boost
+from bosquet.models.stages.cross_fit import HELD_OUT, Columns, Floats, Inputs, Workshop
+
+_N_CELLS = 64
+_BLUR_WIDTHS = (1.5, 3.0, 6.0)
+_PRIOR = 3.0
+_MOST_ROWS = 150_000  # A row takes 700 bytes while its shape is learned.
+_ROWS_FOR_ONE_MODEL = 12_000
+
+
+@dataclass(frozen=True, eq=False)
+class Shape(Stored):
+    """The masses of z's cells are the grid's measure times e to the sum of the leaves reached."""
+
+    inputs: Inputs
+    grid: Grid
+    trees: Trees
+    steps: FloatTable  # (leaves, cells in whole vectors)
+
+    def is_sound(self) -> Any:
+        self.trees.check(self.inputs.bins.counts, self.inputs.bins.is_category)
+        size = self.trees.n_leaves, whole_vectors(len(self.grid.measure))
+        is_spread = isinstance(self.grid, Grid) and (np.diff(self.grid.edges) > 0).all()
+        is_finite = (np.abs(self.steps) < 1e6).all()
+        return isinstance(self.inputs, Inputs) and self.steps.shape == size and is_spread and is_finite
+
+    def masses(self, table: NDArray[Any]) -> Floats:
+        """(rows, pieces of z)"""
+        sums = sum_steps(self.trees, self.steps, self.inputs.bin(table, np.uint16))
+        cells = softmax(sums[:, : len(self.grid.measure)] + np.log(self.grid.measure), axis=1)
+        return cells.take(self.grid.cell_of_piece, axis=1) * self.grid.share_of_cell
+
+
+@dataclass(frozen=True)
+class ShapeFit:
+    shape: Shape
+    unseen: Floats  # The masses of the judges, from trees that did not see them.
+    gains: Floats
+    nats: float  # Gained on unseen rows.
+
+
+def fit_shape(
+    workshop: Workshop, columns: Columns, z: Floats, weights: Floats, judges: NDArray[np.intp]
+) -> ShapeFit:
+    is_training = (weights > 0) & (workshop.folds != HELD_OUT)
+    grid = make_grid(z[is_training], weights[is_training], Continuous(atoms=()), _N_CELLS, False)
+    # A large table, or one with validation rows, needs only one model, which misses the judges.
+    workshop, n_models = workshop.with_folds(5 if len(z) < 3_000 else 3), 1
+    if len(z) < _ROWS_FOR_ONE_MODEL and not workshop.has_validation:
+        n_models = workshop.n_folds
+    folds = workshop.folds.copy() if n_models > 1 else np.where(workshop.folds == HELD_OUT, 0, 1)
+    folds[judges] *= n_models > 1
+    sample = sample_rows(len(z), _MOST_ROWS)
+    rows = np.arange(len(z)) if sample is None else np.union1d(sample, judges)
+    splits = [Workshop.split(_with(workshop, folds[rows]), weights[rows], fold) for fold in range(n_models)]
+
+    trainer, width = workshop.effort.shape, whole_vectors(len(grid.measure))
+    plan = workshop.plan(trainer, columns.values.shape[1], salt=0)
+    recipe = ShapeRecipe(
+        binned=frozen(columns.binned.by_row[rows], np.uint16),
+        bins=columns.inputs.bins,
+        limits=plan.limits,
+        max_features=plan.max_features,
+        is_shuffled=True,
+        cells=frozen(grid.cells_of(z[rows])),
+        blurs=np.array([gaussian_blur(width, each) for each in _BLUR_WIDTHS]),
+        learning_rate=plan.learning_rate,
+        prior=_PRIOR,
+    )
+    start = np.pad(grid.measure, (0, width - len(grid.measure)))
+    shapers = [Shaper(recipe, start, *split, plan.seed + fold) for fold, split in enumerate(splits)]
+    effort = workshop.effort
+    run = boost(shapers, trainer.max_rounds, effort.patience, workshop.n_threads, workshop.report, effort.tolerance)
+
+    members, unseen = [], np.empty((len(judges), len(grid.cell_of_piece)))
+    for fold, batches in enumerate(run.batches):
+        trees = join_trees([batch.trees for batch in batches]).first(run.n_rounds)
+        steps = np.concatenate([batch.steps for batch in batches])[: trees.n_leaves]
+        members.append(Shape(columns.inputs, grid, trees, steps))
+        if (own := folds[judges] == fold).any():
+            unseen[own] = members[-1].masses(columns.values[judges[own]])
+    trees = join_trees([member.trees for member in members])
+    steps = np.concatenate([member.steps for member in members]) / len(members)
+    gains = sum(np.concatenate([batch.gains for batch in own])[: run.n_rounds].sum(axis=0) for own in run.batches)
+    nats = float(run.losses[0] - run.losses[run.n_rounds])
+    return ShapeFit(Shape(columns.inputs, grid, trees, steps), unseen, gains, nats)

@@ -1,0 +1,86 @@
+"""The scale that the boosters work in: the outcome itself, or nearer its logarithm if skewed."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bosquet.data.bins import sample_rows
+from bosquet.data.grid import Grid
+from bosquet.engine.boosting import losses
+from bosquet.engine.boosting.booster import BinnedTable
+from bosquet.models.stages.cross_fit import Columns, Floats, Workshop
+from bosquet.models.stages.effort import Trainer
+
+_PILOT = Trainer(0.3, 60, 8, 150, 31, 5, 1.0, random_cuts=True)
+_PILOT_ROWS = 4_000
+_ROWS_PER_GROUP = 100
+# In nats a row. A bent scale must be clearly better: errors in the outcome's own units matter too.
+_COST_OF_BENDING = (0.0, 0.005, 0.02, 0.04)
+
+
+def candidate_warps(grid: Grid, y: Floats, is_apart: NDArray[np.bool_]) -> list[Floats]:
+    """Rising values for the grid's edges, least bent first. Cells that are apart take no room."""
+    low, middle, high = np.quantile(y, [0.005, 0.5, 0.995])
+    # Each is asinh((y - origin) / scale): straight near the origin, logarithmic far from it.
+    bends = [(middle, 8 * grid.scale)]
+    near, far = sorted([low, high], key=lambda end: abs(end - middle))
+    is_skewed = abs(far - middle) > 1.3 * abs(near - middle)
+    reach = max(abs(near - middle), grid.scale / 100)
+    if is_skewed:
+        bends += [(near, reach), (middle, grid.scale), (near, reach / 8)]
+    elif high - low > 8 * grid.scale:
+        bends += [(middle, 2 * grid.scale), (middle, grid.scale)]
+    widths = (np.diff(np.arcsinh((grid.edges - origin) / scale)) for origin, scale in bends)
+    return [np.r_[0, np.cumsum(each * ~is_apart[grid.cell_of_piece])] for each in widths]
+
+
+def warped(grid: Grid, warp: Floats, y: Floats) -> Floats:
+    """y on the scale of `warp`. A stray far beyond the other values is held at the tail's start."""
+    cells = grid.cell_of_piece
+    first = np.argmax(np.where(cells == 0, grid.share_of_cell, 0))
+    last = np.argmax(np.where(cells == cells[-1], grid.share_of_cell, 0))
+    return np.clip(np.interp(y, grid.edges, warp), warp[first], warp[last + 1])
+
+
+def choose_warp(
+    workshop: Workshop, columns: Columns, grid: Grid, y: Floats, weights: Floats, is_apart: Any
+) -> tuple[Floats, float]:
+    """The warp under which a quick booster does best, and the share of variance that it leaves."""
+    warps = candidate_warps(grid, y[weights > 0], is_apart)
+    rows = np.flatnonzero((weights > 0) & (workshop.folds >= 0))
+    if (sample := sample_rows(len(rows), _PILOT_ROWS)) is not None:
+        rows = rows[sample]
+    binned = BinnedTable.of(columns.inputs.bins, columns.binned.by_row[rows])
+    columns, y, weights = Columns(columns.values[rows], columns.inputs, binned), y[rows], weights[rows]
+    pilot = replace(workshop, folds=workshop.folds[rows]).with_folds(3)
+    pieces = np.clip(np.searchsorted(grid.edges, y) - 1, 0, len(grid.edges) - 2)
+    scores, unexplained = [], []
+    for warp, cost in zip(warps, _COST_OF_BENDING, strict=False):
+        t = warped(grid, warp, y)
+        fit = pilot.cross_fit(columns, _PILOT, losses.SQUARED, t, weights, salt=0)
+        slopes = _slopes(grid, warp)[pieces]
+        scores.append(_log_error(t, fit.unseen, weights) - np.average(np.log(slopes), weights=weights) + cost)
+        unexplained.append(fit.losses[1] / (fit.losses[0] or 1.0))
+    best = int(np.argmin(scores))
+    return warps[best], float(unexplained[best])
+
+
+def _slopes(grid: Grid, warp: Floats) -> Floats:
+    """The warp's slope in each piece. A piece that takes no room gets that of its neighbours."""
+    has_room = np.flatnonzero(np.diff(warp) > 0)
+    slopes = np.diff(warp)[has_room] / np.diff(grid.edges)[has_room]
+    return np.interp(np.arange(len(warp) - 1), has_room, slopes)
+
+
+def _log_error(t: Floats, predicted: Floats, weights: Floats) -> float:
+    """The mean log error, with a size of its own for each range of predictions.
+
+    A spread that follows the location is learned anyway, so it is no reason to bend the scale.
+    """
+    n_groups = min(max(len(t) // _ROWS_PER_GROUP, 1), 10)
+    groups = np.argsort(np.argsort(predicted, kind="stable")) * n_groups // len(t)
+    sizes = np.bincount(groups, weights)
+    errors = np.bincount(groups, weights * np.abs(t - predicted)) / sizes
+    return float(np.average(np.log(errors + 1e-12), weights=sizes))
