@@ -33,7 +33,10 @@ def lightgbm_quantiles(X, y, X_test):
     held_out = _folds(len(y)) == 0
     models = [_lightgbm(X, y, held_out, objective="quantile", alpha=q) for q in _FITTED_LEVELS]
     # Straight lines between the fitted levels, on the normal scale.
-    spread = [np.interp(stats.norm.ppf(LEVELS), stats.norm.ppf(_FITTED_LEVELS), unit) for unit in np.eye(13)]
+    spread = [
+        np.interp(stats.norm.ppf(LEVELS), stats.norm.ppf(_FITTED_LEVELS), unit)
+        for unit in np.eye(13)
+    ]
 
     def quantiles(rows):
         return np.sort([model.predict(rows) for model in models], axis=0).T @ spread
@@ -63,7 +66,9 @@ def make_quantile_forest(min_samples_leaf=1):
     from quantile_forest import RandomForestQuantileRegressor
 
     leaves = {"min_samples_leaf": min_samples_leaf, "max_samples_leaf": None}
-    return RandomForestQuantileRegressor(100, max_features=1.0 if min_samples_leaf == 1 else 0.5, random_state=0, **leaves)
+    return RandomForestQuantileRegressor(
+        100, max_features=1.0 if min_samples_leaf == 1 else 0.5, random_state=0, **leaves
+    )
 
 
 def quantile_forest(X, y, X_test, min_samples_leaf=1):
@@ -124,6 +129,8 @@ def cdf_of(quantiles, unseen, column):
         return lambda values: ndtr((values[:, None] - centers) / width).mean(axis=1)
 
     centers, y = (each[:_KERNEL_ROWS] for each in unseen())
-    widths = [(r, a) for r in (0, 0.03, 0.06, 0.12, 0.2, 0.3, 0.5) for a in (1e-4, 0.003, 0.01, 0.03, 0.1)]
+    widths = [
+        (r, a) for r in (0, 0.03, 0.06, 0.12, 0.2, 0.3, 0.5) for a in (1e-4, 0.003, 0.01, 0.03, 0.1)
+    ]
     best = min(widths, key=lambda pair: cell_loss(smoothed(centers, *pair), y, column))
     return smoothed(quantiles, *best)

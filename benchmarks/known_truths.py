@@ -28,4 +28,8 @@ def make_known(name, n_rows=6_250):
     draws = [part.rvs(n_rows, random_state=generator) for part in parts]
     y = np.where(generator.random(n_rows) < share, *draws)
     frame = pd.DataFrame(X).add_prefix("x")
-    return frame, y, lambda values: share * parts[0].cdf(values) + (1 - share) * parts[1].cdf(values)
+    return (
+        frame,
+        y,
+        lambda values: share * parts[0].cdf(values) + (1 - share) * parts[1].cdf(values),
+    )

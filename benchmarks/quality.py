@@ -1,6 +1,6 @@
 """Held-out scores at default settings, beside the peers' scores in a baselines file.
 
-python benchmarks/quality.py DATA BASELINES.json MODEL [SET ...]
+python benchmarks/quality.py DATA BASELINES.json MODEL[:EFFORT] [SET ...]
 """
 
 import json
@@ -23,6 +23,7 @@ from protocol import (
 
 import bosquet as bq
 
+# The other models are set against the best of all the peers in the file.
 PEERS = {
     "BoostingClassifier": ["lightgbm"],
     "PartitionForest": ["quantile_forest", "quantile_forest_leaf5"],
@@ -57,9 +58,13 @@ def report_regression(model, folder, baselines, peers, names):
     print("| Set | CRPS | Ratio | Cell loss | Difference | 90% coverage | Seconds |")
     rows = []
     for name in names:
-        score, loss, covered, seconds = distribution_scores(model, *read_set(folder, name))
-        ratio = score / min(baselines[name][peer]["crps"] for peer in peers)
-        difference = loss - min(baselines[name][peer]["cell_loss"] for peer in peers)
+        X, y = read_set(folder, name)
+        if not rows:
+            model.fit(X[:5000], y[:5000]).predict(X[:9])  # Loads the kernels.
+        score, loss, covered, seconds = distribution_scores(model, X, y)
+        theirs = [baselines[name][peer] for peer in peers or baselines[name]]
+        ratio = score / min(each["crps"] for each in theirs)
+        difference = loss - min(each["cell_loss"] for each in theirs)
         rows.append((ratio, difference, covered, seconds))
         print(
             f"| {name} | {score:.5g} | {ratio:.3f} | {loss:.3f} | {difference:+.3f} "
@@ -86,8 +91,10 @@ def report_classification(model, folder, baselines, peers, names):
 
 if __name__ == "__main__":
     folder, baselines, kind, *names = sys.argv[1:]
-    model = getattr(bq, kind)(random_state=0, n_jobs=1)
-    arguments = model, folder, json.loads(Path(baselines).read_text()), PEERS[kind]
+    kind, _, effort = kind.partition(":")
+    model = getattr(bq, kind)(random_state=0, n_jobs=1, **({"effort": effort} if effort else {}))
+    figures = json.loads(Path(baselines).read_text())
+    arguments = model, folder, figures, PEERS.get(kind)
     if kind.endswith("Classifier"):
         report_classification(*arguments, names or CLASSIFICATION_SETS)
     else:

@@ -35,6 +35,8 @@ if __name__ == "__main__":
     figures = json.loads(given.out.read_text()) if given.out.exists() else {}
     for name in given.sets:
         for peer in given.peers:
-            own = figures.setdefault(name, {})[peer] = score_peer(PEERS[peer], *read_set(given.data, name))
+            own = figures.setdefault(name, {})[peer] = score_peer(
+                PEERS[peer], *read_set(given.data, name)
+            )
             print(name, peer, *(f"{key} {value:.5g}" for key, value in own.items()), flush=True)
             given.out.write_text(json.dumps(figures, indent=1))

@@ -12,6 +12,8 @@ import bosquet as bq
 DISTRIBUTION_MODELS = [
     partial(bq.PartitionTree, random_state=0),
     partial(bq.PartitionForest, n_estimators=30, random_state=0),
+    partial(bq.PartitionBoosting, effort="fast", random_state=0),
+    partial(bq.DistributionRegressor, random_state=0),
 ]
 POINT_REGRESSORS = [
     partial(bq.TreeRegressor, random_state=0),
@@ -32,6 +34,11 @@ ESTIMATORS = REGRESSORS + CLASSIFIERS
 def taking(parameter, factories=ESTIMATORS):
     """The factories whose estimator has this parameter."""
     return [make for make in factories if parameter in make().get_params()]
+
+
+def always_resample(factories=ESTIMATORS):
+    """The factories whose estimator cross-fits, whatever its parameters."""
+    return taking("effort", factories)
 
 
 def over(factories):

@@ -6,6 +6,7 @@ from bosquet.distributions import Distribution
 from bosquet.export import check_c, export_c, footprint
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
+from bosquet.models.distribution_regressor import DistributionRegressor, PartitionBoosting
 from bosquet.models.model_file import load
 from bosquet.models.partition import (
     PartitionForest,
@@ -31,9 +32,11 @@ __all__ = [
     "Categorical",
     "Continuous",
     "Distribution",
+    "DistributionRegressor",
     "ForestClassifier",
     "ForestRegressor",
     "Integer",
+    "PartitionBoosting",
     "PartitionForest",
     "PartitionForestClassifier",
     "PartitionTree",

@@ -10,6 +10,7 @@ import pytest
 from estimators import (
     CLASSIFIERS,
     ESTIMATORS,
+    always_resample,
     fit,
     losses,
     mixed_table,
@@ -172,7 +173,7 @@ def test_rows_of_weight_zero_are_as_if_dropped(make, tmp_path):
     assert saved_bytes(weighted, tmp_path) == saved_bytes(dropped, tmp_path)
 
 
-@over(ESTIMATORS)
+@over([make for make in ESTIMATORS if make not in always_resample()])
 @pytest.mark.parametrize("step", [0, 0.5])
 def test_weight_three_is_three_copies(make, step):
     X, y = mixed_table(300)

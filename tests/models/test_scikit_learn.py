@@ -33,7 +33,7 @@ import bosquet as bq
 
 def expected_failures(model):
     parameters = model.get_params()
-    if not (parameters.get("bootstrap") or parameters.get("early_stopping")):
+    if not (any(map(parameters.get, ["bootstrap", "early_stopping", "effort"]))):
         return {}
     reason = "A row of weight 2 is drawn whole; its two copies are drawn apart."
     return {"check_sample_weight_equivalence_on_dense_data": reason}

@@ -88,3 +88,10 @@ def write_masses(
     """Fill `out`, (rows, pieces), with probabilities. A piece takes a share of its cell's."""
     masses = np.empty(finish.blur.shape[1])
     _write_pieces(pooled, finish, frozen(cell_of_piece), frozen(share_of_cell), masses, out)
+
+
+def masses_by_cell(pooled: NDArray[np.float64], finish: Finish, n_cells: int) -> NDArray[Any]:
+    """(rows, cells): the probabilities."""
+    masses = np.empty((len(pooled), n_cells))
+    write_masses(pooled, finish, np.arange(n_cells), np.ones(n_cells), masses)
+    return masses

@@ -14,6 +14,7 @@ from bosquet.engine.jit import inner, kernel
 # Of each cell's mass, this much ignores the row's own shape, in case that is sharp and wrong.
 FLAT_SHARE = 0.02
 _TINY = 1e-12
+_LEAST_CUTS = 4
 
 
 class Line(NamedTuple):
@@ -40,7 +41,9 @@ def _masses_between(shapes: Shapes, row: int, points: Any, out: NDArray[np.float
     """The mass of one row's t between each two of some rising points."""
     edges, masses, piece, passed, before = shapes.edges, shapes.masses[row], 0, 0.0, 0.0
     for place in range(len(points)):
-        z = min(max((points[place] - shapes.location[row]) / shapes.spread[row], edges[0]), edges[-1])
+        z = min(
+            max((points[place] - shapes.location[row]) / shapes.spread[row], edges[0]), edges[-1]
+        )
         while z > edges[piece + 1]:
             passed += masses[piece]
             piece += 1
@@ -71,18 +74,18 @@ def _merge_edges(line: Line, shapes: Shapes, row: int, edges: Any, points: Any, 
 
     Part i runs from `edges[i]`, which is `points[i]` in t, and belongs to piece `owners[i]`.
     """
-    n_parts = next_z = 0
+    n_parts, next_z, location, spread = 0, 0, shapes.location[row], shapes.spread[row]
     for piece in range(len(line.cell_of_piece)):
         low, high = line.edges[piece], line.edges[piece + 1]
         start, stop = line.warp[piece], line.warp[piece + 1]
         edges[n_parts], points[n_parts], owners[n_parts] = low, start, piece
         n_parts += 1
-        while next_z < len(shapes.edges):
-            point = shapes.location[row] + shapes.spread[row] * shapes.edges[next_z]
-            if point >= stop:
-                break
+        first_z = next_z
+        while next_z < len(shapes.edges) and location + spread * shapes.edges[next_z] < stop:
             next_z += 1
-            edge = low + (high - low) * ((point - start) / (stop - start))
+        # Cutting at a few edges adds no detail, only a saw tooth where the two sets of steps meet.
+        for z in shapes.edges[first_z : next_z if next_z - first_z >= _LEAST_CUTS else 0]:
+            edge = low + (high - low) * ((location + spread * z - start) / (stop - start))
             edge = np.floor(edge) + 0.5 if line.is_integer else edge
             if edges[n_parts - 1] < edge < high:
                 edges[n_parts], owners[n_parts] = edge, piece

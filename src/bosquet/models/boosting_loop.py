@@ -54,7 +54,9 @@ def boost(
         if patience is not None:
             lowest = np.fmin.accumulate(losses)
             lately, in_all = lowest[:-patience] - lowest[patience:], lowest[0] - lowest[patience:]
-            stalled = np.flatnonzero(lately <= tolerance * np.minimum(in_all, np.abs(lowest[patience:])))
+            stalled = np.flatnonzero(
+                lately <= tolerance * np.minimum(in_all, np.abs(lowest[patience:]))
+            )
             if len(stalled):
                 losses = losses[: stalled[0] + patience + 1]
                 break

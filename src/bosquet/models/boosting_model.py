@@ -104,6 +104,7 @@ class BoostingPlan:
     max_features: int
     directions: NDArray[np.float64] | None
     seed: int
+    random_cuts: bool = False
 
     def run(
         self,
@@ -125,6 +126,7 @@ class BoostingPlan:
             _LEVEL_PRIOR,
             _LEVEL_COST,
             float(self.row_share),
+            self.random_cuts,
         )
         n_features = problem.table.by_row.shape[1]
         directions = np.zeros(n_features) if self.directions is None else self.directions

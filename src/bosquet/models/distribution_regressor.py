@@ -35,7 +35,13 @@ class _Boosted(DistributionModel):
         return EFFORTS[self.effort]
 
     def _complete(
-        self, fit: BoostedFit, lesson: Lesson, encoder: Encoder, rows: Rows, validation: Any, seed: int
+        self,
+        fit: BoostedFit,
+        lesson: Lesson,
+        encoder: Encoder,
+        rows: Rows,
+        validation: Any,
+        seed: int,
     ) -> tuple[Any, NDArray[np.float64]]:
         """The model to keep, and its features' gains."""
         return fit.model, fit.gains
@@ -67,7 +73,10 @@ class _Boosted(DistributionModel):
             blocks = np.arange(len(rows)) * n_folds // len(rows)
             folds = np.r_[blocks, np.full(len(validation), HELD_OUT)]
             judges = len(rows) + tuning_rows(len(validation), cells)
-            table, y = np.concatenate([table, validation.table]), np.r_[y, numbers_of(validation.target)]
+            table, y = (
+                np.concatenate([table, validation.table]),
+                np.r_[y, numbers_of(validation.target)],
+            )
             weights = np.r_[weights, validation.row_weights]
         coarse = make_encoder(schema, rows, _COARSE_BINS, n_threads).bins
         lesson = Lesson(table, y, weights, cells, coarse, encoder.bins, judges)
@@ -119,13 +128,18 @@ class PartitionBoosting(_Boosted):
 
         effort = super()._effort()
         location = tuple(map(overridden, effort.location))
-        return replace(effort, location=location, spread=overridden(effort.spread), shape=overridden(effort.shape))
+        return replace(
+            effort,
+            location=location,
+            spread=overridden(effort.spread),
+            shape=overridden(effort.shape),
+        )
 
 
 class DistributionRegressor(_Boosted):
     """The whole distribution of a number, whatever its shape, with nothing to tune.
 
-    It is `PartitionBoosting` and `PartitionForest`, blended and calibrated on rows that they missed.
+    It is `PartitionBoosting` and `PartitionForest`, blended and calibrated on unseen rows.
 
     Parameters
     ----------
@@ -161,22 +175,36 @@ class DistributionRegressor(_Boosted):
         return self._fitted.model.forest_share
 
     def _complete(
-        self, fit: BoostedFit, lesson: Lesson, encoder: Encoder, rows: Rows, validation: Any, seed: int
+        self,
+        fit: BoostedFit,
+        lesson: Lesson,
+        encoder: Encoder,
+        rows: Rows,
+        validation: Any,
+        seed: int,
     ) -> tuple[Any, NDArray[np.float64]]:
         if fit.unseen is None:
             return unblended(fit.model), fit.gains
         forest, theirs, forest_gains, judges = None, None, fit.gains, lesson.judges
         if n_trees := self._effort().n_forest_trees:
-            bagging = Bagging(n_trees, False, _FOREST_ROW_SHARE, seed, self._n_threads, self.verbose)
+            bagging = Bagging(
+                n_trees, False, _FOREST_ROW_SHARE, seed, self._n_threads, self.verbose
+            )
             n_features = count_features(_FOREST_FEATURE_SHARE, len(fit.gains))
-            plan = PartitionPlan(bagging, make_limits(None, None, 1), n_features, "auto", 1.0, False)
-            forest, forest_gains = fit_partition_model(plan, encoder, rows, fit.model.outcome, validation)
+            plan = PartitionPlan(
+                bagging, make_limits(None, None, 1), n_features, "auto", 1.0, False
+            )
+            forest, forest_gains = fit_partition_model(
+                plan, encoder, rows, fit.model.outcome, validation
+            )
             asked = None
             if validation is None:
                 bags = (bagging.draw(tree, rows.row_weights) for tree in range(n_trees))
                 asked = np.array([bag.weights[judges] == 0 for bag in bags])
             theirs = forest.cell_masses(encoder.bin(lesson.table[judges], np.uint16), asked)
         cells = lesson.cells.grid.cells_of(lesson.y[judges])
-        blend = fit_blend(fit.model, forest, (fit.unseen, theirs), cells, lesson.weights[judges], self._n_threads)
+        blend = fit_blend(
+            fit.model, forest, (fit.unseen, theirs), cells, lesson.weights[judges], self._n_threads
+        )
         own, other = (gains / (gains.sum() or 1.0) for gains in (fit.gains, forest_gains))
         return blend, own + blend.forest_share * (other - own)

@@ -48,6 +48,7 @@ _RULES: dict[str, tuple[Rule, ...]] = {
         (lambda value: isinstance(value, Mapping), "a dict"),
     ),
     "early_stopping": (_one_of("auto", True, False),),
+    "effort": (_one_of("fast", "balanced", "best"),),
     "l2_regularization": (_NOT_NEGATIVE,),
     "learning_rate": (_real(lambda value: 0 < value <= 2, "above 0 and at most 2"),),
     "max_bins": (_whole(2, MAX_BINS),),
@@ -73,6 +74,8 @@ def check_parameters(parameters: Mapping[str, Any]) -> None:
         rules = _RULES.get(name, ())
         if "min_weight_fraction_leaf" in parameters:
             rules = _ONLY_FOR_CART.get(name, rules)
+        if "effort" in parameters and value is None and name != "effort":
+            continue  # The effort decides.
         if "early_stopping" in parameters:
             rules += _ALSO_FOR_BOOSTERS.get(name, ())
         if rules and not any(holds(value) for holds, _ in rules):

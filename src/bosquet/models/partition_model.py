@@ -24,7 +24,7 @@ from bosquet.distributions import (
     Floor,
     NumericDistribution,
 )
-from bosquet.engine.cell_masses import Finish, write_masses
+from bosquet.engine.cell_masses import Finish, masses_by_cell, write_masses
 from bosquet.engine.growth.partition import OutcomeWorth
 from bosquet.engine.growth.state import Limits
 from bosquet.engine.partition_tree import (
@@ -149,6 +149,10 @@ class PartitionModel(Stored):
 
         return np.concatenate(map_in_threads(pool, self._blocks(len(binned), n_threads), n_threads))
 
+    def cell_masses(self, binned: NDArray[np.uint16], asked: Any = None) -> NDArray[np.float64]:
+        """(rows, cells): the probabilities by all trees, or those where `asked[tree, row]`."""
+        return masses_by_cell(self._pool(binned, asked), self._finish, len(self.cells.grid.measure))
+
     def masses(self, encoder: Encoder, table: NDArray[Any], n_threads: int) -> NDArray[np.float64]:
         """(rows, pieces): the probability of each piece of the outcome's grid."""
         grid, finish = self.cells.grid, self._finish
@@ -223,7 +227,7 @@ def fit_partition_model(
     """The model, and the gain of each feature."""
     cells, row_cells = settle_outcome(declared, rows, plain=plan.smoothing == 0)
     recipe, weights = plan.recipe(encoder, rows, cells, row_cells), rows.row_weights
-    n_threads, tuning = plan.bagging.n_threads, _tuning_rows(len(rows), cells)
+    n_threads, tuning = plan.bagging.n_threads, tuning_rows(len(rows), cells)
     has_notes = plan.bagging.n_trees == 1
 
     def grow(bag: Bag) -> tuple[PartitionFit, NDArray[np.bool_]]:
@@ -245,7 +249,7 @@ def fit_partition_model(
         binned, row_cells, weights = recipe.binned[tuning], row_cells[tuning], weights[tuning]
         asked = np.array(out_of_bag)
     else:
-        validation = validation[_tuning_rows(len(validation), cells)]
+        validation = validation[tuning_rows(len(validation), cells)]
         binned, weights = encoder.bin(validation.table, np.uint16), validation.row_weights
         row_cells = cells.cells_of(validation.target)
         asked = np.broadcast_to(row_cells >= 0, (len(trees), len(binned)))
@@ -257,8 +261,8 @@ def fit_partition_model(
     return replace(model, smoothing=smoothing), gains
 
 
-def _tuning_rows(n_rows: int, cells: OutcomeCells) -> Any:
+def tuning_rows(n_rows: int, cells: OutcomeCells) -> NDArray[np.intp]:
     """Enough rows to choose two numbers. Few cells are cheap, and a rare class needs more rows."""
     wanted = max(_TUNING_ROWS, _TUNING_ROWS * 64 // max(len(cells.grid.measure), 4))
     sample = sample_rows(n_rows, wanted)
-    return slice(None) if sample is None else sample
+    return np.arange(n_rows) if sample is None else sample

@@ -1,6 +1,7 @@
 """How a partition model's density is blurred and sharpened, and choosing that on unseen rows."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +10,10 @@ from numpy.typing import NDArray
 
 from bosquet.data.grid import Grid, gaussian_blur
 from bosquet.data.stored import Stored
-from bosquet.engine.cell_masses import Finish, make_finish, write_masses
+from bosquet.engine.cell_masses import Finish, make_finish, masses_by_cell
 from bosquet.engine.threads import map_in_threads, row_blocks
+
+Place = tuple[int, int]
 
 _WIDTHS = (0.0, 0.5, 0.8, 1.2, 1.7, 2.4, 3.3, 4.5, 6.0, 8.0, 11.0, 15.0, 20.0, 28.0)
 _POWERS = tuple(2 ** (step / 6) for step in range(-9, 14))
@@ -58,36 +61,42 @@ def choose_smoothing(
     """Walk downhill from `start` over the widths and powers."""
     widths = _WIDTHS if is_ordered else _WIDTHS[:1]
 
-    def at(place: tuple[int, int]) -> Smoothing:
+    def at(place: Place) -> Smoothing:
         return replace(start, width=widths[place[0]], power=_POWERS[place[1]])
 
-    @functools.cache
-    def loss(place: tuple[int, int]) -> float:
+    def loss(place: Place) -> float:
         smoothing = at(place)
         penalty = _POWER_PENALTY * np.log(smoothing.power) ** 2 / len(unseen.cells)
-        return _loss(grid, unseen, smoothing.finish(grid), is_ordered) + penalty
+        return unseen_loss(grid, unseen, smoothing.finish(grid), is_ordered) + penalty
 
     place = (int(np.abs(np.subtract(widths, start.width)).argmin()), _POWERS.index(1.0) + 2)
+    return at(walk_downhill(loss, place, (len(widths), len(_POWERS)), n_threads))
+
+
+def walk_downhill(
+    loss: Callable[[Place], float], place: Place, sizes: tuple[int, int], n_threads: int
+) -> Place:
+    """The lowest point of a table of losses that steps from `place` can reach."""
+    loss = functools.cache(loss)
     while True:
-        # A wider blur goes with a higher power, so the valley runs diagonally.
+        # More smoothing goes with a higher power, so the valley runs diagonally.
         steps = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))
         around = [(place[0] + across, place[1] + up) for across, up in steps]
-        around = [(i, j) for i, j in around if 0 <= i < len(widths) and 0 <= j < len(_POWERS)]
+        around = [(i, j) for i, j in around if 0 <= i < sizes[0] and 0 <= j < sizes[1]]
         best = around[int(np.argmin(map_in_threads(loss, around, n_threads)))]
         if best == place:
-            return at(place)
+            return place
         place = best
 
 
-def _loss(grid: Grid, unseen: Unseen, finish: Finish, is_ordered: bool) -> float:
+def unseen_loss(grid: Grid, unseen: Unseen, finish: Finish, is_ordered: bool) -> float:
     """The log loss, plus the log of the CRPS: a 1% change in scale moves each by about 0.01."""
     every_cell = np.arange(len(grid.measure))
     gaps = np.diff(grid.middles)
     log_loss = crps = 0.0
     for rows in row_blocks(len(unseen.cells), _BLOCK_ROWS):
         cells, weights = unseen.cells[rows], unseen.weights[rows]
-        masses = np.empty((len(cells), len(every_cell)))
-        write_masses(unseen.pooled[rows], finish, every_cell, np.ones(len(every_cell)), masses)
+        masses = masses_by_cell(unseen.pooled[rows], finish, len(every_cell))
         log_loss -= (weights * np.log(masses[np.arange(len(cells)), cells])).sum()
         if is_ordered:
             errors = masses[:, :-1].cumsum(axis=1) - (every_cell[:-1] >= cells[:, None])

@@ -22,16 +22,10 @@ _QUANTILE_ROWS = 65_536
 _THREADED_VALUES = 100_000
 
 
-@dataclass(frozen=True, eq=False)
-class Encoder(Stored):
-    """How a table becomes bins."""
+class Binning:
+    """Gives a record that has `bins` the means to apply them."""
 
-    schema: Schema
     bins: Bins
-
-    def is_sound(self) -> Any:
-        kinds = [column.kind == "category" for column in self.schema.columns]
-        return isinstance(self.schema, Schema) and kinds == self.bins.is_category.tolist()
 
     @cached_property
     def index(self) -> CutIndex:
@@ -40,6 +34,18 @@ class Encoder(Stored):
     def bin(self, table: NDArray[Any], dtype: Any, n_threads: int = 1) -> NDArray[Any]:
         """The bins of a table that the schema has encoded."""
         return bin_table(table, self.index, dtype, n_threads)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder(Binning, Stored):
+    """How a table becomes bins."""
+
+    schema: Schema
+    bins: Bins
+
+    def is_sound(self) -> Any:
+        kinds = [column.kind == "category" for column in self.schema.columns]
+        return isinstance(self.schema, Schema) and kinds == self.bins.is_category.tolist()
 
 
 @dataclass(frozen=True)

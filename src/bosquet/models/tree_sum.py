@@ -18,7 +18,7 @@ from bosquet.engine.threads import count_threads, even_blocks, map_in_threads
 from bosquet.engine.trees import LEAF, Trees
 from bosquet.engine.vector_math import LANES
 from bosquet.engine.walk import Leaves, add_trees, make_walks
-from bosquet.models.training import Encoder
+from bosquet.models.training import Binning
 
 Shorts = Annotated[NDArray[np.uint16], ArrayOf(np.uint16)]
 
@@ -104,7 +104,7 @@ class TreeSum(Stored):
 class Predictor:
     """Predicts with a `TreeSum` in the quickest way that its trees and the batch allow."""
 
-    def __init__(self, model: TreeSum, encoder: Encoder) -> None:
+    def __init__(self, model: TreeSum, encoder: Binning) -> None:
         trees, bins = model.trees, encoder.bins
         self._n_features, self._n_outputs = len(bins.counts), len(model.baseline)
         self._model, self._n_columns, self._bin_type = model, model.n_columns, bins.dtype

@@ -99,6 +99,7 @@ class Booster:
             table.bins,
             directions,
             max_features,
+            rules.random_cuts,
             int(CHUNK_ROWS // heaviest) if are_repeats else CHUNK_ROWS,
             n_nodes,
             self._n_threads,

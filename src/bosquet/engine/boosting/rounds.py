@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     level_prior: float  # In average rows.
     level_cost: float  # What each level of a category must gain, in variances of the gradient.
     row_share: float
+    random_cuts: bool
 
 
 class Draw(NamedTuple):

@@ -48,7 +48,9 @@ def _write_lanes(
         even = odd = simd.splat(0.0, N_SOFT_BINS)
         for cell in range(0, len(own), 2):
             even = simd.multiply_add(simd.load(soft_bins[cell], 0, N_SOFT_BINS), own[cell], even)
-            odd = simd.multiply_add(simd.load(soft_bins[cell + 1], 0, N_SOFT_BINS), own[cell + 1], odd)
+            odd = simd.multiply_add(
+                simd.load(soft_bins[cell + 1], 0, N_SOFT_BINS), own[cell + 1], odd
+            )
         expected = even + odd
         excess = simd.load(soft_bins[cells[row]], 0, N_SOFT_BINS) - expected
         key = simd.total(excess * simd.load(contrast, 0, N_SOFT_BINS))
@@ -66,7 +68,9 @@ def _sum_leaves(masses: Any, cells: Any, weights: Any, rows: Any, leaves: Any, s
         sums[0, leaves[row], cells[row]] += weight
         for first in range(0, masses.shape[1], LANES):
             own = simd.load(masses[row], first, LANES)
-            simd.store(expected, first, simd.multiply_add(own, weight, simd.load(expected, first, LANES)))
+            simd.store(
+                expected, first, simd.multiply_add(own, weight, simd.load(expected, first, LANES))
+            )
 
 
 @kernel
@@ -77,7 +81,9 @@ def _apply_factors(factors: Any, leaves: Any, masses: Any) -> None:
             total += simd.load(own, first, LANES) * simd.load(factor, first, LANES)
         scale = 1 / simd.total(total)
         for first in range(0, len(own), LANES):
-            simd.store(own, first, simd.load(own, first, LANES) * simd.load(factor, first, LANES) * scale)
+            simd.store(
+                own, first, simd.load(own, first, LANES) * simd.load(factor, first, LANES) * scale
+            )
 
 
 def _soft_bins(n_cells: int, generator: np.random.Generator) -> NDArray[np.float64]:
@@ -120,9 +126,7 @@ class Shaper:
         contrast = np.cos(np.linspace(0, np.pi, N_SOFT_BINS) * generator.integers(1, 4))
         _write_lanes(*observations, _soft_bins(masses.shape[1], generator), contrast, self._lanes)
         criterion, seed = Misfit(self._lanes, recipe.prior, 0.0), int(generator.integers(2**63))
-        rows = self._rows
-        if SUB[0] < 1: rows = rows[generator.random(len(rows)) < SUB[0]]
-        tree, _, gains = grow_by(criterion, N_LANES, recipe, rows, seed)
+        tree, _, gains = grow_by(criterion, N_LANES, recipe, self._rows, seed)
 
         leaves = tree.nodes["cut"].astype(np.intp)[find_leaves(tree, 0, recipe.binned)]
         sums = np.zeros((2, tree.n_leaves, masses.shape[1]))
@@ -141,10 +145,16 @@ class Shaper:
         return ShapeRounds(join_trees(trees), np.concatenate(steps), np.array(gains), history)
 
 
-SUB=[1.]
 @kernel
 def _add_steps(
-    nodes: Any, starts: Any, level_sets: Any, steps: Any, binned: Any, walks: Any, found: Any, sums: Any
+    nodes: Any,
+    starts: Any,
+    level_sets: Any,
+    steps: Any,
+    binned: Any,
+    walks: Any,
+    found: Any,
+    sums: Any,
 ) -> None:
     for first in range(0, len(binned), len(found)):
         block = binned[first : first + len(found)]
@@ -154,7 +164,9 @@ def _add_steps(
             for row in range(len(block)):
                 step, total = steps[own[found[row]].cut], sums[first + row]
                 for cell in range(0, len(step), LANES):
-                    simd.store(total, cell, simd.load(total, cell, LANES) + simd.load(step, cell, LANES))
+                    simd.store(
+                        total, cell, simd.load(total, cell, LANES) + simd.load(step, cell, LANES)
+                    )
 
 
 def sum_steps(trees: Trees, steps: NDArray[np.float64], binned: Any) -> NDArray[np.float64]:

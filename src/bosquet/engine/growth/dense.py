@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 
 from bosquet.data.bins import Bins
 from bosquet.engine.growth.cuts import UNORDERED, Scan, keep_levels, make_scan, try_column
-from bosquet.engine.growth.newton import Newton, leaf_value, list_levels, own_score, try_numbers
+from bosquet.engine.growth.newton import (
+    Newton,
+    leaf_value,
+    list_levels,
+    own_score,
+    try_numbers,
+    try_random_cut,
+)
 from bosquet.engine.growth.packed import BYTE_STRIDE, add_chunk, subtract, sum_words, unpack
 from bosquet.engine.growth.state import (
     DENOMINATOR,
@@ -49,6 +56,7 @@ class DenseSplitter(NamedTuple):
     directions: NDArray[np.float64]  # By feature: 1 or -1 if it must be monotone, else 0.
     is_bounded: bool
     max_features: int
+    random_cuts: bool
     order: NDArray[np.int64]  # A permutation of the features; a node tries its first ones.
     scales: NDArray[np.void]
     words: NDArray[np.int64]  # By row.
@@ -71,6 +79,7 @@ def make_dense_splitter(
     bins: Bins,
     directions: NDArray[np.float64],
     max_features: int,
+    random_cuts: bool,
     chunk_rows: int,
     n_nodes: int,
     n_threads: int,
@@ -89,6 +98,7 @@ def make_dense_splitter(
         directions=frozen(directions, np.float64),
         is_bounded=bool(directions.any()),
         max_features=max_features,
+        random_cuts=random_cuts,
         order=np.arange(n_features, dtype=np.int64),
         scales=np.zeros(1, SCALES),
         words=np.zeros(columns.shape[1], np.int64),
@@ -211,7 +221,13 @@ def _search(splitter: DenseSplitter, growth: Growth, index: int, min_rows: int) 
             )
         else:
             handicap, bar, stop = 0.0, best, splitter.offsets[column + 1]
-            score = try_numbers(criterion, scan, node, table, start, stop, min_rows, bar)
+            if splitter.random_cuts:
+                progress = growth.progress[0]
+                score = try_random_cut(
+                    criterion, scan, progress, node, table, start, stop, min_rows, bar
+                )
+            else:
+                score = try_numbers(criterion, scan, node, table, start, stop, min_rows, bar)
         if score > bar:
             node.column, best = column, score - handicap
     if best > least:

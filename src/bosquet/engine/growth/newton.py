@@ -16,7 +16,7 @@ from bosquet.engine.growth.cuts import (
     score_cuts,
     write_cut,
 )
-from bosquet.engine.growth.state import DENOMINATOR, NUMERATOR, ROWS
+from bosquet.engine.growth.state import DENOMINATOR, NUMERATOR, ROWS, random_below
 from bosquet.engine.jit import inner
 from bosquet.engine.vector_math import LANES, at_least, at_most
 
@@ -111,6 +111,45 @@ def try_numbers(
             mostly_right = 2 * table[DENOMINATOR, last] < totals[DENOMINATOR]
             high = following - start if following < stop else 0
             write_cut(node, last - start, high, gaps_right == 1 if has_gaps else mostly_right)
+    return to_beat
+
+
+@inner
+def _first_above(table: Any, start: int, stop: int, n_rows: float) -> int:
+    """The first bin by which more than `n_rows` rows have been summed."""
+    for at in range(start, stop, LANES):
+        above = simd.bits_of(simd.load(table[ROWS], at, LANES) > n_rows)
+        if above:
+            return at + simd.lowest_bit(above)
+    return stop
+
+
+@inner
+def try_random_cut(
+    criterion: Newton,
+    scan: Scan,
+    progress: Any,
+    node: Any,
+    table: Any,
+    start: int,
+    stop: int,
+    min_rows: int,
+    to_beat: float,
+) -> float:
+    """Like `try_numbers`, but with one cut, drawn evenly over the bins that the node spans."""
+    totals, left, n_gaps = scan.totals, scan.left, table[ROWS, start]
+    low = _first_above(table, start, stop, max(n_gaps, min_rows - 1))
+    high = _first_above(table, low - (low - start) % LANES, stop, totals[ROWS] - min_rows)
+    last = low + random_below(progress, high - low) if high > low else start
+    # Three splits: the cut with the gaps on its left, gaps against values, and gaps on its right.
+    for lane in range(3):
+        gaps, before = table[lane, start], table[lane, last]
+        simd.store(left[lane], 0, simd.pack((before, gaps, before - gaps, 0.0, 0.0, 0.0, 0.0, 0.0)))
+    to_beat, choice = best_prefix(criterion, left, totals, 0, LANES, min_rows, to_beat)
+    if choice >= 0:
+        mostly_right = 2 * table[DENOMINATOR, last] < totals[DENOMINATOR]
+        bin_ = 0 if choice == 1 else last - start
+        write_cut(node, bin_, bin_ + 1, choice == 2 if n_gaps else mostly_right)
     return to_beat
 
 

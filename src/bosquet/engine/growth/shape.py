@@ -54,7 +54,10 @@ def _impurity(criterion: Misfit, totals: Any) -> Any:
 @focus.register(Misfit)
 def _focus(criterion: Misfit, totals: Any, rows: Any) -> Misfit:
     sum_rows(criterion, totals, rows, 0)
-    excess, expected = simd.load(totals, EXCESS, N_SOFT_BINS), simd.load(totals, EXPECTED, N_SOFT_BINS)
+    excess, expected = (
+        simd.load(totals, EXCESS, N_SOFT_BINS),
+        simd.load(totals, EXPECTED, N_SOFT_BINS),
+    )
     own_score = simd.total(excess * excess / (expected + criterion.prior))
     return Misfit(criterion.lanes, criterion.prior, own_score)
 
@@ -66,6 +69,11 @@ def _score_cuts(criterion: Misfit, left: Any, totals: Any, first: int) -> Any:
         excess = simd.load(left[EXCESS + soft_bin], first, LANES)
         expected = simd.load(left[EXPECTED + soft_bin], first, LANES)
         other_excess = totals[EXCESS + soft_bin] - excess
-        size, other_size = expected + criterion.prior, totals[EXPECTED + soft_bin] + criterion.prior - expected
-        gain += (excess * excess * other_size + other_excess * other_excess * size) / (size * other_size)
+        size, other_size = (
+            expected + criterion.prior,
+            totals[EXPECTED + soft_bin] + criterion.prior - expected,
+        )
+        gain += (excess * excess * other_size + other_excess * other_excess * size) / (
+            size * other_size
+        )
     return gain

@@ -1,6 +1,5 @@
 """Blending a boosted distribution with a partition forest, and calibrating the result."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,7 @@ from bosquet.data.bins import Bins
 from bosquet.data.grid import Grid, gaussian_blur
 from bosquet.data.stored import Floats, Stored
 from bosquet.distributions import Distribution
-from bosquet.engine.cell_masses import Finish, make_finish, write_cell_masses
+from bosquet.engine.cell_masses import Finish, make_finish, masses_by_cell
 from bosquet.engine.vector_math import whole_vectors
 from bosquet.models.partition_model import PartitionModel
 from bosquet.models.smoothing import Unseen, unseen_loss, walk_downhill
@@ -73,7 +72,7 @@ class Blend(Stored):
             if self.forest:
                 theirs = self.forest.cell_masses(encoder.bin(rows, np.uint16))
                 pooled = _pool(_roots(masses, grid), _roots(theirs, grid), self.forest_share)
-                masses = write_cell_masses(pooled, _finish(grid, self.power), len(grid.measure))
+                masses = masses_by_cell(pooled, _finish(grid, self.power), len(grid.measure))
             return _calibrated(masses, self.calibration)
 
         return self.boosted.distribution(encoder, table, n_threads, adjust)
@@ -115,8 +114,13 @@ def _choose_calibration(masses: Floats, cells: Any, weights: Floats) -> Floats:
     below = np.clip((KNOTS - start[:, None]) / own[:, None], 0, 1)
     observed = np.diff(np.einsum("r,rk->k", weights / weights.mean(), below))
     blur, widths = gaussian_blur(len(observed), _CALIBRATION_BLUR), np.diff(KNOTS)
-    observed, expected = (blur * (observed + observed[::-1])).sum(1), (blur * 2 * len(rows) * widths).sum(1)
-    stretched = np.cumsum(widths * (observed + _CALIBRATION_PRIOR) / (expected + _CALIBRATION_PRIOR))
+    observed, expected = (
+        (blur * (observed + observed[::-1])).sum(1),
+        (blur * 2 * len(rows) * widths).sum(1),
+    )
+    stretched = np.cumsum(
+        widths * (observed + _CALIBRATION_PRIOR) / (expected + _CALIBRATION_PRIOR)
+    )
     return np.r_[0, stretched / stretched[-1]]
 
 
@@ -138,16 +142,18 @@ def fit_blend(
     if theirs is not None:
         roots = _roots(masses, grid), _roots(theirs, grid)
 
-        @functools.cache
         def loss(place: tuple[int, int]) -> float:
             pooled, power = _pool(*roots, _FOREST_SHARES[place[0]]), _POWERS[place[1]]
             penalty = _POWER_PENALTY * np.log(power) ** 2 / len(cells)
-            return unseen_loss(grid, Unseen(pooled, cells, weights), _finish(grid, power), True) + penalty
+            return (
+                unseen_loss(grid, Unseen(pooled, cells, weights), _finish(grid, power), True)
+                + penalty
+            )
 
         sizes = len(_FOREST_SHARES), len(_POWERS)
         best = walk_downhill(loss, (3, _POWERS.index(1.0) + 1), sizes, n_threads)
         if best[0]:
             share, power = _FOREST_SHARES[best[0]], _POWERS[best[1]]
-            masses = write_cell_masses(_pool(*roots, share), _finish(grid, power), len(grid.measure))
+            masses = masses_by_cell(_pool(*roots, share), _finish(grid, power), len(grid.measure))
     calibration = _choose_calibration(masses, cells, weights)
     return Blend(boosted, forest if share else None, share, power, calibration)

@@ -1,4 +1,4 @@
-"""Fitting a booster on each fold, so that every row has a prediction from a model that missed it."""
+"""Fitting a booster on each fold, so that each row is predicted by a model that missed it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -107,7 +107,10 @@ class Workshop:
                 break
         # A rare kind of row can lie wholly in one fold. The model then sees all that there are.
         everything = weights * (self.folds != HELD_OUT)
-        return training if training.any() else everything, checking if checking.any() else everything
+        return (
+            training if training.any() else everything,
+            checking if checking.any() else everything,
+        )
 
     def plan(self, trainer: Trainer, n_features: int, salt: int) -> BoostingPlan:
         n_rows = len(self.folds)
@@ -131,11 +134,10 @@ class Workshop:
         y: Floats,
         weights: Floats,
         salt: int,
-        n_models: int | None = None,
     ) -> "CrossFit":
-        """A booster for each of the first `n_models` folds, or for all."""
+        """A booster for each fold. `salt` sets it apart from others of the same fit."""
         plan = self.plan(trainer, columns.values.shape[1], salt)
-        splits = [self.split(weights, fold) for fold in range(n_models or self.n_folds)]
+        splits = [self.split(weights, fold) for fold in range(self.n_folds)]
         models, run = plan.run(
             Problem(columns.binned, loss, 0.0, y),
             splits,
@@ -168,9 +170,9 @@ class CrossFit:
 
     @cached_property
     def unseen(self) -> Floats:
-        """Each row's prediction by the members that did not train on it; NaN if there is none."""
+        """Each row's prediction by the members that did not train on it."""
         folds = self.workshop.folds
-        predicted = np.full(len(folds), np.nan)
+        predicted = np.empty(len(folds))
 
         def predict_fold(fold: int) -> None:
             rows = np.flatnonzero(folds == fold)

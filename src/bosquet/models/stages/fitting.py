@@ -1,4 +1,4 @@
-"""Fitting the stages in turn. Each sees only what earlier ones said of rows that they had missed."""
+"""Fitting the stages in turn. Each sees only what earlier ones said of rows that they missed."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from bosquet.data.bins import Bins
 from bosquet.data.outcomes import Integer
 from bosquet.engine.boosting import losses
+from bosquet.engine.laying import Shapes
 from bosquet.models.partition_model import OutcomeCells
 from bosquet.models.stages.cross_fit import HELD_OUT, Columns, CrossFit, Floats, Workshop
 from bosquet.models.stages.location import fit_location
-from bosquet.models.stages.model import LEAST_SPREAD, Body, BoostedModel, Forecast
+from bosquet.models.stages.model import LEAST_SPREAD, Body, BoostedModel, Forecast, make_shapes
 from bosquet.models.stages.shape import fit_shape
 from bosquet.models.stages.warp import choose_warp, warped
 
@@ -57,7 +58,7 @@ class BoostedFit:
 
 
 def _main_atoms(lesson: Lesson) -> NDArray[np.int64]:
-    """The cells of the atoms that are common enough for a classifier of their own, heaviest first."""
+    """The cells of the atoms common enough for a classifier of their own, heaviest first."""
     grid = lesson.cells.grid
     atoms = np.flatnonzero(grid.is_atom & (grid.measure > _MAIN_ATOM_SHARE))
     heaviest = atoms[np.argsort(-grid.measure[atoms], kind="stable")]
@@ -71,8 +72,12 @@ def _fit_atoms(
     workshop, trainer = workshop.with_folds(_LESSER_FOLDS), workshop.effort.spread
     for atom in atoms:
         is_atom = (cells == atom).astype(np.float64)
-        fits.append(workshop.cross_fit(columns, trainer, losses.BINARY, is_atom, weights, int(atom)))
-        credit.add(fits[-1].gains, -np.diff(fits[-1].losses)[0] * weights.mean() / lesson.weights.mean())
+        fits.append(
+            workshop.cross_fit(columns, trainer, losses.BINARY, is_atom, weights, int(atom))
+        )
+        credit.add(
+            fits[-1].gains, -np.diff(fits[-1].losses)[0] * weights.mean() / lesson.weights.mean()
+        )
         weights = weights * (1 - is_atom)
     return fits
 
@@ -88,17 +93,25 @@ def _widening_on_validation(z: Floats, weights: Floats, is_held_out: Any) -> flo
 
 def _fit_body(
     workshop: Workshop, coarse: Columns, lesson: Lesson, atoms: Any, weights: Floats, credit: Credit
-) -> tuple[Body, Columns, tuple[Any, ...]]:
-    """The body, the columns with the location, and the judges' location, spread and shape."""
+) -> tuple[Body, Columns, Shapes]:
+    """The body, the columns with the location, and what the body says of the judges."""
     grid, y, judges, n_threads = lesson.cells.grid, lesson.y, lesson.judges, workshop.n_threads
-    is_apart, share = np.isin(np.arange(len(grid.measure)), atoms), weights.sum() / lesson.weights.sum()
+    is_apart, share = (
+        np.isin(np.arange(len(grid.measure)), atoms),
+        weights.sum() / lesson.weights.sum(),
+    )
     warp, unexplained = choose_warp(workshop, coarse, grid, y, weights, is_apart)
-    is_finer = unexplained < _CLEAN and len(lesson.fine_bins.cuts) > 1.5 * len(lesson.coarse_bins.cuts)
+    is_finer = unexplained < _CLEAN and len(lesson.fine_bins.cuts) > 1.5 * len(
+        lesson.coarse_bins.cuts
+    )
     fine = Columns.of(lesson.table, lesson.fine_bins, n_threads) if is_finer else coarse
     location = fit_location(workshop, coarse, fine, warped(grid, warp, y), weights)
     center, pairs = location.unseen, list(zip(location.shares, location.fits, strict=True))
     for own_share, fit in pairs:
-        credit.add(fit.gains, share * own_share * np.log((fit.losses[0] + 1e-300) / (fit.losses[1] + 1e-300)) / 2)
+        credit.add(
+            fit.gains,
+            share * own_share * np.log((fit.losses[0] + 1e-300) / (fit.losses[1] + 1e-300)) / 2,
+        )
     credit.location_shares = credit.nats / (credit.nats.sum() or 1.0)
 
     if isinstance(lesson.cells.outcome, Integer):  # A whole number stands for the unit around it.
@@ -122,7 +135,8 @@ def _fit_body(
     credit.add(shape.gains, share * shape.nats)
     stages = tuple(fit.averaged(own_share) for own_share, fit in pairs)
     body = Body(warp, stages, spread.averaged(), widening, shape.shape)
-    return body, located, (center[judges], spread.unseen[judges] * judged_widening, body.shape, shape.unseen)
+    judged_spread = spread.unseen[judges] * judged_widening
+    return body, located, make_shapes(center[judges], judged_spread, body.shape, shape.unseen)
 
 
 def _cell_factors(model: BoostedModel, masses: Floats, cells: Any, weights: Floats) -> Floats:
@@ -134,7 +148,9 @@ def _cell_factors(model: BoostedModel, masses: Floats, cells: Any, weights: Floa
     excess = ((observed - expected)[usual] ** 2 / expected[usual] - 1).sum()
     excess -= 2 * np.sqrt(2 * usual.sum())  # Two standard deviations of what chance gives.
     prior = expected[usual].sum() / excess if excess > 0 else 1e12
-    factors = np.where(is_atom, (observed + 0.5) / (expected + 1e-3), (observed + prior) / (expected + prior))
+    factors = np.where(
+        is_atom, (observed + 0.5) / (expected + 1e-3), (observed + prior) / (expected + prior)
+    )
     factors[model.atom_cells] = 1
     return factors
 
@@ -144,21 +160,32 @@ def fit_boosted(workshop: Workshop, lesson: Lesson) -> BoostedFit:
     credit, ones = Credit(np.zeros(lesson.table.shape[1])), np.ones(len(grid.measure))
     atoms = _main_atoms(lesson)
     if is_training.sum() < _LEAST_ROWS or len(grid.measure) == 1:
-        return BoostedFit(BoostedModel(lesson.cells, None, atoms[:0], (), ones, 1.0), credit.nats, None)
+        return BoostedFit(
+            BoostedModel(lesson.cells, None, atoms[:0], (), ones, 1.0), credit.nats, None
+        )
 
-    columns, judges = Columns.of(lesson.table, lesson.coarse_bins, workshop.n_threads), lesson.judges
+    columns, judges = (
+        Columns.of(lesson.table, lesson.coarse_bins, workshop.n_threads),
+        lesson.judges,
+    )
     cells = grid.cells_of(lesson.y)
     weights = lesson.weights * ~np.isin(cells, atoms)
-    body, judged = None, ()
-    if len(np.unique(lesson.y[is_training & (weights > 0)])) > 1 and np.count_nonzero(weights[is_training]) >= _LEAST_ROWS:
-        body, columns, judged = _fit_body(workshop, columns, lesson, atoms, weights, credit)
+    body = None
+    if (
+        len(np.unique(lesson.y[is_training & (weights > 0)])) > 1
+        and np.count_nonzero(weights[is_training]) >= _LEAST_ROWS
+    ):
+        body, columns, shapes = _fit_body(workshop, columns, lesson, atoms, weights, credit)
     fits = _fit_atoms(workshop, columns, lesson, atoms, credit)
     base_share = min(1e-3, 0.3 / float(lesson.weights.sum()))
-    model = BoostedModel(lesson.cells, body, atoms, tuple(fit.averaged() for fit in fits), ones, base_share)
+    model = BoostedModel(
+        lesson.cells, body, atoms, tuple(fit.averaged() for fit in fits), ones, base_share
+    )
 
-    chances = [fit.unseen[judges] for fit in fits]
-    forecast = Forecast.of(*judged, chances) if body else replace(model.forecast(lesson.table[judges]), atom_chances=chances)
-    if body:
-        factors = _cell_factors(model, model.cell_masses(forecast), cells[judges], lesson.weights[judges])
-        model = replace(model, factors=factors)
+    if body is None:
+        shapes = model.forecast(lesson.table[judges]).shapes
+    forecast = Forecast(shapes, [fit.unseen[judges] for fit in fits])
+    if body is not None:
+        judged = model.cell_masses(forecast), cells[judges], lesson.weights[judges]
+        model = replace(model, factors=_cell_factors(model, *judged))
     return BoostedFit(model, credit.nats, model.cell_masses(forecast))

@@ -9,7 +9,6 @@ from bosquet.data.bins import sample_rows
 from bosquet.engine.boosting import losses
 from bosquet.models.stages.cross_fit import Columns, CrossFit, Floats, Workshop
 
-_ROWS_TO_DROP_EARLY = 1_000  # With this many in a fold, one fold shows which boosters are useless.
 _LEAST_SHARE = 0.08
 _PROBE_ROWS = 2_000
 
@@ -21,7 +20,7 @@ class Location:
 
     @property
     def unseen(self) -> Floats:
-        return sum(share * fit.unseen for share, fit in zip(self.shares, self.fits, strict=True))
+        return np.einsum("m,mr->r", self.shares, [fit.unseen for fit in self.fits])
 
     def narrowing(self, t: Floats, spread: Floats, weights: Floats) -> float:
         """How much smaller the errors of the folds' mean are than those of one fold's model.
@@ -45,7 +44,7 @@ class Location:
 def _mix(fits: list[CrossFit], t: Floats, weights: Floats) -> Floats:
     """The shares, adding up to 1, with the least squared error on unseen rows."""
     judges = fits[0].workshop.folds < 0 if fits[0].workshop.has_validation else True
-    rows = np.flatnonzero((weights > 0) & ~np.isnan(fits[0].unseen) & judges)
+    rows = np.flatnonzero((weights > 0) & judges)
     errors = np.array([(fit.unseen[rows] - t[rows]) * np.sqrt(weights[rows]) for fit in fits])
     size = np.linalg.norm(errors) + 1e-300
     # A heavy extra equation holds the sum at 1; light ones keep the shares even when in doubt.
@@ -60,15 +59,11 @@ def fit_location(
     workshop: Workshop, coarse: Columns, fine: Columns, t: Floats, weights: Floats
 ) -> Location:
     """Deep trees with random cuts get the `fine` columns; they alone make use of more bins."""
-    trainers = dict(enumerate(workshop.effort.location))
-
-    def fit_all(n_models: int | None) -> list[CrossFit]:
-        fits = []
-        for salt, trainer in trainers.items():
-            columns = fine if trainer.random_cuts and trainer.most_leaves > 8 else coarse
-            fits.append(workshop.cross_fit(columns, trainer, losses.SQUARED, t, weights, salt, n_models))
-        return fits
-
-    fits = fit_all(None)
+    fits = []
+    for salt, trainer in enumerate(workshop.effort.location):
+        columns = fine if trainer.random_cuts and trainer.most_leaves > 8 else coarse
+        fits.append(workshop.cross_fit(columns, trainer, losses.SQUARED, t, weights, salt))
     shares = _mix(fits, t, weights)
-    return Location([fit for fit, share in zip(fits, shares, strict=True) if share], shares[shares > 0])
+    return Location(
+        [fit for fit, share in zip(fits, shares, strict=True) if share], shares[shares > 0]
+    )

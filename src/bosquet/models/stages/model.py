@@ -49,10 +49,10 @@ class Forecast:
     shapes: Shapes
     atom_chances: Sequence[Floats]  # Of each main atom, given none of those before it.
 
-    @classmethod
-    def of(cls, location: Any, spread: Any, shape: Shape, masses: Any, chances: Any) -> "Forecast":
-        spread = np.clip(spread, LEAST_SPREAD, 1 / LEAST_SPREAD)
-        return cls(Shapes(frozen(location), frozen(spread), shape.grid.edges, frozen(masses)), chances)
+
+def make_shapes(location: Any, spread: Any, shape: Shape, masses: Any) -> Shapes:
+    spread = np.clip(spread, LEAST_SPREAD, 1 / LEAST_SPREAD)
+    return Shapes(frozen(location), frozen(spread), shape.grid.edges, frozen(masses))
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,9 @@ class BoostedModel(Stored):
         return parts
 
     def check(self, bins: Bins) -> None:
-        if any(len(part.inputs.bins.counts) != len(bins.counts) + more for part, more in self._parts):
+        if any(
+            len(part.inputs.bins.counts) != len(bins.counts) + more for part, more in self._parts
+        ):
             raise ValueError("a stage does not match the features")
 
     @property
@@ -117,7 +119,7 @@ class BoostedModel(Stored):
         grid = self.cells.grid
         is_heap = grid.is_atom & (not self._line.is_integer)
         is_heap[self.atom_cells] = False
-        return [(int(cell), *_around(grid, cell)) for cell in np.flatnonzero(is_heap)]
+        return [(cell, *_around(grid, cell)) for cell in np.flatnonzero(is_heap).tolist()]
 
     def forecast(self, table: NDArray[Any]) -> Forecast:
         if self.body is None:
@@ -129,7 +131,8 @@ class BoostedModel(Stored):
         chances = [stage.predict(table[:, :-1]) for stage in self.atom_stages]
         spread = table[:, -1] = self.body.spread.predict(table[:, :-1])
         shape = self.body.shape
-        return Forecast.of(location, spread * self.body.widening, shape, shape.masses(table), chances)
+        spread = spread * self.body.widening
+        return Forecast(make_shapes(location, spread, shape, shape.masses(table)), chances)
 
     def cell_masses(self, forecast: Forecast) -> Floats:
         """(rows, cells): the probability of each cell of the outcome's grid."""

@@ -1,6 +1,6 @@
-"""The distribution of z, the outcome less its location over its spread, as the features change it."""
+"""The distribution of z = (outcome - location) / spread, as the features change it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,9 @@ class Shape(Stored):
         size = self.trees.n_leaves, whole_vectors(len(self.grid.measure))
         is_spread = isinstance(self.grid, Grid) and (np.diff(self.grid.edges) > 0).all()
         is_finite = (np.abs(self.steps) < 1e6).all()
-        return isinstance(self.inputs, Inputs) and self.steps.shape == size and is_spread and is_finite
+        return (
+            isinstance(self.inputs, Inputs) and self.steps.shape == size and is_spread and is_finite
+        )
 
     def masses(self, table: NDArray[Any]) -> Floats:
         """(rows, pieces of z)"""
@@ -60,15 +62,18 @@ def fit_shape(
 ) -> ShapeFit:
     is_training = (weights > 0) & (workshop.folds != HELD_OUT)
     grid = make_grid(z[is_training], weights[is_training], Continuous(atoms=()), _N_CELLS, False)
-    # A large table, or one with validation rows, needs only one model, which misses the judges.
     workshop, n_models = workshop.with_folds(5 if len(z) < 3_000 else 3), 1
-    if len(z) < _ROWS_FOR_ONE_MODEL and not workshop.has_validation:
-        n_models = workshop.n_folds
-    folds = workshop.folds.copy() if n_models > 1 else np.where(workshop.folds == HELD_OUT, 0, 1)
-    folds[judges] *= n_models > 1
+    if workshop.has_validation:
+        folds = np.where(workshop.folds == HELD_OUT, 0, 1)
+    elif len(z) < _ROWS_FOR_ONE_MODEL:
+        folds, n_models = workshop.folds, workshop.n_folds
+    else:  # One model that misses only the judges is as good, and much quicker.
+        folds = np.where(np.isin(np.arange(len(z)), judges), 0, 1)
     sample = sample_rows(len(z), _MOST_ROWS)
     rows = np.arange(len(z)) if sample is None else np.union1d(sample, judges)
-    splits = [Workshop.split(_with(workshop, folds[rows]), weights[rows], fold) for fold in range(n_models)]
+    splits = [
+        replace(workshop, folds=folds[rows]).split(weights[rows], fold) for fold in range(n_models)
+    ]
 
     trainer, width = workshop.effort.shape, whole_vectors(len(grid.measure))
     plan = workshop.plan(trainer, columns.values.shape[1], salt=0)
@@ -86,7 +91,14 @@ def fit_shape(
     start = np.pad(grid.measure, (0, width - len(grid.measure)))
     shapers = [Shaper(recipe, start, *split, plan.seed + fold) for fold, split in enumerate(splits)]
     effort = workshop.effort
-    run = boost(shapers, trainer.max_rounds, effort.patience, workshop.n_threads, workshop.report, effort.tolerance)
+    run = boost(
+        shapers,
+        trainer.max_rounds,
+        effort.patience,
+        workshop.n_threads,
+        workshop.report,
+        effort.tolerance,
+    )
 
     members, unseen = [], np.empty((len(judges), len(grid.cell_of_piece)))
     for fold, batches in enumerate(run.batches):
@@ -97,6 +109,7 @@ def fit_shape(
             unseen[own] = members[-1].masses(columns.values[judges[own]])
     trees = join_trees([member.trees for member in members])
     steps = np.concatenate([member.steps for member in members]) / len(members)
-    gains = sum(np.concatenate([batch.gains for batch in own])[: run.n_rounds].sum(axis=0) for own in run.batches)
+    by_round = [np.concatenate([batch.gains for batch in own]) for own in run.batches]
+    gains = np.array(by_round)[:, : run.n_rounds].sum(axis=(0, 1))
     nats = float(run.losses[0] - run.losses[run.n_rounds])
     return ShapeFit(Shape(columns.inputs, grid, trees, steps), unseen, gains, nats)

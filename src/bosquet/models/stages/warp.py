@@ -53,7 +53,11 @@ def choose_warp(
     if (sample := sample_rows(len(rows), _PILOT_ROWS)) is not None:
         rows = rows[sample]
     binned = BinnedTable.of(columns.inputs.bins, columns.binned.by_row[rows])
-    columns, y, weights = Columns(columns.values[rows], columns.inputs, binned), y[rows], weights[rows]
+    columns, y, weights = (
+        Columns(columns.values[rows], columns.inputs, binned),
+        y[rows],
+        weights[rows],
+    )
     pilot = replace(workshop, folds=workshop.folds[rows]).with_folds(3)
     pieces = np.clip(np.searchsorted(grid.edges, y) - 1, 0, len(grid.edges) - 2)
     scores, unexplained = [], []
@@ -61,7 +65,9 @@ def choose_warp(
         t = warped(grid, warp, y)
         fit = pilot.cross_fit(columns, _PILOT, losses.SQUARED, t, weights, salt=0)
         slopes = _slopes(grid, warp)[pieces]
-        scores.append(_log_error(t, fit.unseen, weights) - np.average(np.log(slopes), weights=weights) + cost)
+        scores.append(
+            _log_error(t, fit.unseen, weights) - np.average(np.log(slopes), weights=weights) + cost
+        )
         unexplained.append(fit.losses[1] / (fit.losses[0] or 1.0))
     best = int(np.argmin(scores))
     return warps[best], float(unexplained[best])
