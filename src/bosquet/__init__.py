@@ -3,7 +3,7 @@
 from bosquet import datasets, metrics
 from bosquet.data.outcomes import Categorical, Continuous, Integer
 from bosquet.distributions import Distribution
-from bosquet.export import check_c, export_c, footprint
+from bosquet.export import check_c, export_c, footprint, run_program
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
 from bosquet.models.distribution_regressor import DistributionRegressor, PartitionBoosting
@@ -55,5 +55,6 @@ __all__ = [
     "mean_cost",
     "metrics",
     "predict_distribution",
+    "run_program",
     "smallest_model",
 ]

@@ -56,6 +56,17 @@ def _run(command: Sequence[str], folder: Path, failure: str) -> str:
     return done.stdout
 
 
+def run_program(
+    folder: str | os.PathLike[str], arguments: Sequence[str] = (), flags: Sequence[str] = ("-O2",)
+) -> str:
+    """Build `main.c` in `folder` with the local compiler, run it there, and give what it prints."""
+    folder, compiler = Path(folder).absolute(), find_compiler()
+    compiler[0] = str(Path(shutil.which(compiler[0]) or "").absolute())
+    build = [*compiler, *flags, "main.c", "-o", "main", "-lm"]
+    _run(build, folder, f"{compiler[0]} could not compile the header")
+    return _run([str(folder / "main"), *arguments], folder, "The compiled header failed")
+
+
 def run_c(
     header: Header, rows: NDArray[np.float64], values: Sequence[float], flags: Sequence[str]
 ) -> tuple[NDArray[np.float64], float]:
@@ -65,16 +76,12 @@ def run_c(
     """
     calls = [("quantile", level) for level in LEVELS] + [("cdf", value) for value in values]
     calls = calls if header.is_distribution else []
-    compiler = find_compiler()
-    compiler[0] = str(Path(shutil.which(compiler[0]) or "").absolute())
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         shutil.copyfile(header.path, folder / "checked.h")
         (folder / "main.c").write_text(render("check", name=header.name, calls=calls))
         rows.tofile(folder / "rows")
-        build = [*compiler, *flags, "main.c", "-o", "main", "-lm"]
-        _run(build, folder, f"{compiler[0]} could not compile the header")
-        seconds = _run([str(folder / "main"), str(len(rows))], folder, "The compiled header failed")
+        seconds = run_program(folder, [str(len(rows))], flags)
         out = np.fromfile(folder / "out").reshape(1 + len(calls), len(rows), header.n_outputs)
     return np.hstack(list(out)), float(seconds)
 
