@@ -193,25 +193,37 @@ def _add_atoms(edges: Floats, atoms: Floats, is_integer: bool) -> Floats:
     return np.sort(np.r_[np.setdiff1d(edges, atoms), atoms, atoms])
 
 
-def gaussian_blur(n_cells: int, width: float) -> Floats:
-    """The weight that each cell gives each other one."""
-    places = np.arange(n_cells)
-    return np.exp(-0.5 * ((places[:, None] - places) / max(width, 1e-3)) ** 2)
+def gaussian_blur(n_cells: int, width: float, places: Floats | None = None) -> Floats:
+    """The weight that each cell gives each other one. They are a unit apart, or at `places`."""
+    at = np.arange(n_cells) if places is None else places
+    return np.exp(-0.5 * ((at[:, None] - at) / max(width, 1e-3)) ** 2)
+
+
+def _blur_counts(counts: NDArray[Any], sizes: Floats, width: float) -> tuple[Floats, Floats]:
+    """Smoothed counts, and what they would be without one of each cell's own rows."""
+    # A wide cell is a gap or a tail: it keeps the cells on its two sides apart.
+    steps = np.maximum(sizes / np.median(sizes), 1)
+    blur, least = (
+        gaussian_blur(len(counts), width, np.cumsum(steps) - steps / 2),
+        0.1 * sizes / sizes.max(),
+    )
+    expected, nearby = sizes, (blur * counts).sum(axis=1)
+    for _ in range(2):  # The second pass restores the peaks that the first one flattened.
+        own_weight = expected / (blur * expected).sum(axis=1)
+        expected = own_weight * nearby + least
+    # Over both passes, a row counts in its own cell 2 - 1/√2 times as much as in one.
+    own_part = np.minimum((2 - 0.5**0.5) * own_weight, 1) * np.minimum(counts, 1)
+    scaling = counts.sum() / expected.sum()
+    return expected * scaling, np.maximum(expected - own_part, least) * scaling
 
 
 def _smooth_marginal(counts: NDArray[Any], stretch: Floats, is_atom: NDArray[np.bool_]) -> Floats:
     """Each cell's share of the rows, blurred as much as leaving one row out suggests."""
-    marginal, spread = counts + 0.1, ~is_atom
-    own, sizes = counts[spread], np.maximum(stretch[spread], 1e-12)
-    best = -np.inf
-    for width in _MARGINAL_WIDTHS if own.any() else ():
-        blur = gaussian_blur(len(own), width)
-        own_weight = sizes / (blur * sizes).sum(axis=1)
-        expected = own_weight * (blur * own).sum(axis=1) + 0.1 * sizes / sizes.max()
-        scaling = own.sum() / expected.sum()
-        left_out = np.maximum(expected - own_weight * np.minimum(own, 1), 1e-12) * scaling
-        if (score := (own * np.log(left_out)).sum()) > best:
-            best, marginal[spread] = score, expected * scaling
+    marginal, own = counts + 0.1, counts[~is_atom]
+    if own.any():
+        sizes = np.maximum(stretch[~is_atom], 1e-12)
+        blurred = [_blur_counts(own, sizes, width) for width in _MARGINAL_WIDTHS]
+        marginal[~is_atom] = max(blurred, key=lambda pair: (own * np.log(pair[1])).sum())[0]
     return np.maximum(marginal / marginal.sum(), _FINEST)
 
 

@@ -27,6 +27,7 @@ from bosquet.models.stages.model import BoostedModel
 from bosquet.models.training import Encoder, Rows, make_encoder, read_validation
 
 _COARSE_BINS, _FINE_BINS = 255, 1023
+_WEAK_SIGNAL, _WEAK_SIGNAL_SPLIT = 0.3, 8
 _FOREST_ROW_SHARE, _FOREST_FEATURE_SHARE = 0.7, 0.7
 
 
@@ -64,7 +65,7 @@ class _Boosted(DistributionModel):
             )
         cells, _ = settle_outcome(declared, rows, plain=False)
         effort, seed, n_threads = self._effort(), seed_from(self.random_state), self._n_threads
-        encoder = make_encoder(schema, rows, _FINE_BINS, n_threads)
+        encoder = make_encoder(schema, rows, _COARSE_BINS, n_threads)
         table, y, weights = rows.table, numbers_of(rows.target), rows.row_weights
         n_folds = min(effort.count_folds(len(rows)), len(rows))
         if validation is None:
@@ -78,8 +79,8 @@ class _Boosted(DistributionModel):
                 np.r_[y, numbers_of(validation.target)],
             )
             weights = np.r_[weights, validation.row_weights]
-        coarse = make_encoder(schema, rows, _COARSE_BINS, n_threads).bins
-        lesson = Lesson(table, y, weights, cells, coarse, encoder.bins, judges)
+        fine_bins = make_encoder(schema, rows, _FINE_BINS, n_threads).bins
+        lesson = Lesson(table, y, weights, cells, encoder.bins, fine_bins, judges)
         with progress_bar(self.verbose, "Boosting", None) as report:
             fit = fit_boosted(Workshop(folds, effort, seed, n_threads, report), lesson)
         model, gains = self._complete(fit, lesson, encoder, rows, validation, seed)
@@ -191,9 +192,10 @@ class DistributionRegressor(_Boosted):
                 n_trees, False, _FOREST_ROW_SHARE, seed, self._n_threads, self.verbose
             )
             n_features = count_features(_FOREST_FEATURE_SHARE, len(fit.gains))
-            plan = PartitionPlan(
-                bagging, make_limits(None, None, 1), n_features, "auto", 1.0, False
-            )
+            # Where the features say little, small leaves hold only noise and take most of the time.
+            is_weak = fit.gains.sum() < _WEAK_SIGNAL
+            min_split = max(_WEAK_SIGNAL_SPLIT, int(len(rows) ** 0.75 / 200)) if is_weak else "auto"
+            plan = PartitionPlan(bagging, make_limits(None, None, 1), n_features, min_split, 1.0, False)
             forest, forest_gains = fit_partition_model(
                 plan, encoder, rows, fit.model.outcome, validation
             )

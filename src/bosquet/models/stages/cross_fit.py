@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bosquet.data.bins import Bins, cuts_for_numbers, sample_rows
 from bosquet.data.stored import Stored
+from bosquet.engine.boosting import losses
 from bosquet.engine.boosting.booster import BinnedTable
 from bosquet.engine.growth.grower import make_limits
 from bosquet.engine.threads import map_in_threads
@@ -25,6 +26,8 @@ HELD_OUT = -1  # The fold of validation rows.
 
 _DERIVED_BINS = 63
 _L2 = 1.0
+# The best of many rounds gains about this much, over all unseen rows, by luck alone.
+_LEAST_NATS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,9 +150,16 @@ class Workshop:
             self.report,
             self.effort.tolerance,
         )
-        members = [Stage(columns.inputs, model.total) for model in models]
-        gains = np.sum([model.gains for model in models], axis=0)
-        return CrossFit(members, self, columns.values, gains, run.losses[[0, run.n_rounds]])
+        before, after = run.losses[0] + 1e-300, run.losses[run.n_rounds] + 1e-300
+        nats = float(np.log(before / after) / 2 if loss == losses.SQUARED else before - after)
+        totals, gains = (
+            [model.total for model in models],
+            np.sum([each.gains for each in models], axis=0),
+        )
+        if nats * sum(checking.sum() for _, checking in splits) < _LEAST_NATS:
+            totals, nats = [total.first_rounds(0) for total in totals], 0.0
+        members = [Stage(columns.inputs, total) for total in totals]
+        return CrossFit(members, self, columns.values, gains, nats)
 
 
 @dataclass(frozen=True)
@@ -158,7 +168,7 @@ class CrossFit:
     workshop: Workshop
     values: NDArray[Any]
     gains: Floats  # By column.
-    losses: Floats  # Held out: with no trees, and with those kept.
+    nats: float  # Gained on each unseen row.
 
     def averaged(self, weight: float = 1.0) -> Stage:
         """One booster whose score is `weight` times the mean of the members' scores."""

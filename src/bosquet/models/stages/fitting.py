@@ -53,7 +53,7 @@ class Credit:
 @dataclass(frozen=True)
 class BoostedFit:
     model: BoostedModel
-    gains: Floats  # By feature.
+    gains: Floats  # By feature, in nats.
     unseen: Floats | None  # (judges, cells), from stages that missed them; None with no stages.
 
 
@@ -75,9 +75,7 @@ def _fit_atoms(
         fits.append(
             workshop.cross_fit(columns, trainer, losses.BINARY, is_atom, weights, int(atom))
         )
-        credit.add(
-            fits[-1].gains, -np.diff(fits[-1].losses)[0] * weights.mean() / lesson.weights.mean()
-        )
+        credit.add(fits[-1].gains, fits[-1].nats * weights.sum() / lesson.weights.sum())
         weights = weights * (1 - is_atom)
     return fits
 
@@ -108,10 +106,7 @@ def _fit_body(
     location = fit_location(workshop, coarse, fine, warped(grid, warp, y), weights)
     center, pairs = location.unseen, list(zip(location.shares, location.fits, strict=True))
     for own_share, fit in pairs:
-        credit.add(
-            fit.gains,
-            share * own_share * np.log((fit.losses[0] + 1e-300) / (fit.losses[1] + 1e-300)) / 2,
-        )
+        credit.add(fit.gains, share * own_share * fit.nats)
     credit.location_shares = credit.nats / (credit.nats.sum() or 1.0)
 
     if isinstance(lesson.cells.outcome, Integer):  # A whole number stands for the unit around it.
@@ -122,7 +117,7 @@ def _fit_body(
     located = coarse.extended(center, n_threads)
     trainer, lesser = workshop.effort.spread, workshop.with_folds(_LESSER_FOLDS)
     spread = lesser.cross_fit(located, trainer, losses.GAMMA, errors, weights, salt=0)
-    credit.add(spread.gains, -share * np.diff(spread.losses)[0])
+    credit.add(spread.gains, share * spread.nats)
 
     z, widening, judged_widening = (t - center) / spread.unseen, 1.0, 1.0
     if workshop.has_validation:

@@ -17,10 +17,10 @@ from bosquet.engine.vector_math import whole_vectors
 from bosquet.models.boosting_loop import boost
 from bosquet.models.stages.cross_fit import HELD_OUT, Columns, Floats, Inputs, Workshop
 
-_N_CELLS = 64
-_BLUR_WIDTHS = (1.5, 3.0, 6.0)
+_N_CELLS = 88
+_BLUR_WIDTHS = (2.0, 4.0, 8.0)
 _PRIOR = 3.0
-_MOST_ROWS = 150_000  # A row takes 700 bytes while its shape is learned.
+_MOST_ROWS = 100_000  # A row takes about a kilobyte while its shape is learned.
 _ROWS_FOR_ONE_MODEL = 12_000
 
 

@@ -68,7 +68,7 @@ def choose_warp(
         scores.append(
             _log_error(t, fit.unseen, weights) - np.average(np.log(slopes), weights=weights) + cost
         )
-        unexplained.append(fit.losses[1] / (fit.losses[0] or 1.0))
+        unexplained.append(np.exp(-2 * fit.nats))
     best = int(np.argmin(scores))
     return warps[best], float(unexplained[best])
 
