@@ -6,6 +6,7 @@ from bosquet.distributions import Distribution
 from bosquet.export import check_c, export_c, footprint, run_program
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
+from bosquet.models.conformal import conformalize
 from bosquet.models.distribution_regressor import DistributionRegressor, PartitionBoosting
 from bosquet.models.model_file import load
 from bosquet.models.partition import (
@@ -47,6 +48,7 @@ __all__ = [
     "best_threshold",
     "check_c",
     "compare",
+    "conformalize",
     "datasets",
     "decide",
     "export_c",

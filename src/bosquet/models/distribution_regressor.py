@@ -26,7 +26,7 @@ from bosquet.models.stages.fitting import BoostedFit, Lesson, fit_boosted
 from bosquet.models.stages.model import BoostedModel
 from bosquet.models.training import Encoder, Rows, make_encoder, read_validation
 
-_COARSE_BINS, _FINE_BINS = 255, 1023
+_COARSE_BINS, _FINE_BINS = 255, 767
 _WEAK_SIGNAL, _WEAK_SIGNAL_SPLIT = 0.3, 8
 _FOREST_ROW_SHARE, _FOREST_FEATURE_SHARE = 0.7, 0.7
 
@@ -45,7 +45,7 @@ class _Boosted(DistributionModel):
         seed: int,
     ) -> tuple[Any, NDArray[np.float64]]:
         """The model to keep, and its features' gains."""
-        return fit.model, fit.gains
+        return fit.model, fit.nats
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
@@ -133,6 +133,7 @@ class PartitionBoosting(_Boosted):
             effort,
             location=location,
             spread=overridden(effort.spread),
+            polish=overridden(effort.polish),
             shape=overridden(effort.shape),
         )
 
@@ -185,17 +186,19 @@ class DistributionRegressor(_Boosted):
         seed: int,
     ) -> tuple[Any, NDArray[np.float64]]:
         if fit.unseen is None:
-            return unblended(fit.model), fit.gains
-        forest, theirs, forest_gains, judges = None, None, fit.gains, lesson.judges
+            return unblended(fit.model), fit.nats
+        forest, theirs, forest_gains, judges = None, None, fit.nats, lesson.judges
         if n_trees := self._effort().n_forest_trees:
             bagging = Bagging(
                 n_trees, False, _FOREST_ROW_SHARE, seed, self._n_threads, self.verbose
             )
-            n_features = count_features(_FOREST_FEATURE_SHARE, len(fit.gains))
+            n_features = count_features(_FOREST_FEATURE_SHARE, len(fit.nats))
             # Where the features say little, small leaves hold only noise and take most of the time.
-            is_weak = fit.gains.sum() < _WEAK_SIGNAL
+            is_weak = fit.nats.sum() < _WEAK_SIGNAL
             min_split = max(_WEAK_SIGNAL_SPLIT, int(len(rows) ** 0.75 / 200)) if is_weak else "auto"
-            plan = PartitionPlan(bagging, make_limits(None, None, 1), n_features, min_split, 1.0, False)
+            plan = PartitionPlan(
+                bagging, make_limits(None, None, 1), n_features, min_split, 1.0, False
+            )
             forest, forest_gains = fit_partition_model(
                 plan, encoder, rows, fit.model.outcome, validation
             )
@@ -204,9 +207,12 @@ class DistributionRegressor(_Boosted):
                 bags = (bagging.draw(tree, rows.row_weights) for tree in range(n_trees))
                 asked = np.array([bag.weights[judges] == 0 for bag in bags])
             theirs = forest.cell_masses(encoder.bin(lesson.table[judges], np.uint16), asked)
+            # Raising a bell curve to the power 1 / k² makes it k times as wide.
+            power = max(forest.smoothing.power / fit.caution**2, 0.1)
+            forest = replace(forest, smoothing=replace(forest.smoothing, power=power))
         cells = lesson.cells.grid.cells_of(lesson.y[judges])
         blend = fit_blend(
             fit.model, forest, (fit.unseen, theirs), cells, lesson.weights[judges], self._n_threads
         )
-        own, other = (gains / (gains.sum() or 1.0) for gains in (fit.gains, forest_gains))
+        own, other = (gains / (gains.sum() or 1.0) for gains in (fit.nats, forest_gains))
         return blend, own + blend.forest_share * (other - own)

@@ -25,6 +25,7 @@ class Effort:
     folds: tuple[int, int, int]  # For small, middling and large tables.
     location: tuple[Trainer, ...]  # They are mixed by how they do on unseen rows.
     spread: Trainer  # It also learns the atoms' probabilities.
+    polish: Trainer
     shape: Trainer
     n_forest_trees: int
     patience: int
@@ -39,7 +40,7 @@ def _greedy(learning_rate: float, max_rounds: int) -> Trainer:
     return Trainer(learning_rate, max_rounds, 8, 100, 127, 5, 0.5, random_cuts=False)
 
 
-def _deep(learning_rate: float, max_rounds: int, most_leaves: int = 127) -> Trainer:
+def _deep(learning_rate: float, max_rounds: int, most_leaves: int) -> Trainer:
     """For smooth interactions with little noise."""
     return Trainer(learning_rate, max_rounds, 16, 60, most_leaves, 3, 1.0, random_cuts=True)
 
@@ -58,25 +59,28 @@ EFFORTS = {
         folds=(5, 3, 3),
         location=(_deep(0.25, 200, most_leaves=47),),
         spread=_small(0.3, 40, random_cuts=True),
-        shape=_small(0.5, 20, random_cuts=False),
+        polish=_shallow(0.25, 20),
+        shape=_small(0.5, 16, random_cuts=False),
         n_forest_trees=0,
         patience=10,
         tolerance=5e-3,
     ),
     "balanced": Effort(
         folds=(10, 5, 4),
-        location=(_greedy(0.15, 300), _deep(0.13, 500), _shallow(0.12, 400)),
-        spread=_small(0.12, 150, random_cuts=True),
-        shape=_small(0.25, 80, random_cuts=False),
+        location=(_greedy(0.15, 250), _deep(0.13, 450, most_leaves=96), _shallow(0.11, 250)),
+        spread=_small(0.12, 120, random_cuts=True),
+        polish=_shallow(0.08, 100),
+        shape=_small(0.28, 50, random_cuts=False),
         n_forest_trees=32,
         patience=15,
         tolerance=2e-3,
     ),
     "best": Effort(
         folds=(20, 10, 8),
-        location=(_greedy(0.06, 2_000), _deep(0.06, 3_000, most_leaves=255), _shallow(0.06, 2_000)),
+        location=(_greedy(0.06, 1_500), _deep(0.06, 2_000, most_leaves=255), _shallow(0.06, 1_500)),
         spread=_small(0.06, 600, random_cuts=True),
-        shape=_small(0.15, 400, random_cuts=False),
+        polish=_shallow(0.05, 400),
+        shape=_small(0.15, 300, random_cuts=False),
         n_forest_trees=150,
         patience=40,
         tolerance=5e-4,

@@ -1,6 +1,6 @@
 """Fitting the stages in turn. Each sees only what earlier ones said of rows that they missed."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from bosquet.engine.boosting import losses
 from bosquet.engine.laying import Shapes
 from bosquet.models.partition_model import OutcomeCells
 from bosquet.models.stages.cross_fit import HELD_OUT, Columns, CrossFit, Floats, Workshop
-from bosquet.models.stages.location import fit_location
+from bosquet.models.stages.location import fit_location, fit_polish
 from bosquet.models.stages.model import LEAST_SPREAD, Body, BoostedModel, Forecast, make_shapes
 from bosquet.models.stages.shape import fit_shape
 from bosquet.models.stages.warp import choose_warp, warped
@@ -21,6 +21,8 @@ _LEAST_ROWS = 12  # With fewer, nothing can be learned from the features.
 _MAIN_ATOM_SHARE = 0.02
 _MOST_MAIN_ATOMS = 4
 _LESSER_FOLDS = 4  # For atoms and spread.
+_QUANTILE_NOISE = 2.0  # The variance of a log 90% quantile of |z|, times the number of rows.
+_MOST_DRIFT = 0.3
 _CLEAN = 0.08  # Where a quick booster leaves less of the variance, coarse bins are the limit.
 
 
@@ -37,150 +39,139 @@ class Lesson:
     judges: NDArray[np.intp]  # The rows on which the last choices are made.
 
 
-@dataclass
-class Credit:
-    """The nats that each feature has gained, summed over the stages."""
-
-    nats: Floats
-    location_shares: Any = field(default=0.0)
-
-    def add(self, gains: Floats, nats: float) -> None:
-        """Share out a stage's nats. What the earlier predictions gained goes to their features."""
-        own, derived = gains[: len(self.nats)], gains[len(self.nats) :].sum()
-        self.nats += max(nats, 0.0) * (own + derived * self.location_shares) / (gains.sum() or 1.0)
-
-
 @dataclass(frozen=True)
 class BoostedFit:
     model: BoostedModel
-    gains: Floats  # By feature, in nats.
+    nats: Floats  # Gained on each unseen row, by feature.
     unseen: Floats | None  # (judges, cells), from stages that missed them; None with no stages.
+    caution: float = 1.0  # How much wider later rows' distributions are made than the judges ask.
 
 
-def _main_atoms(lesson: Lesson) -> NDArray[np.int64]:
-    """The cells of the atoms common enough for a classifier of their own, heaviest first."""
-    grid = lesson.cells.grid
-    atoms = np.flatnonzero(grid.is_atom & (grid.measure > _MAIN_ATOM_SHARE))
-    heaviest = atoms[np.argsort(-grid.measure[atoms], kind="stable")]
-    return heaviest[: min(_MOST_MAIN_ATOMS, len(grid.measure) - 1)]
+class _Fitting:
+    """One fit, with what its stages have found so far."""
+
+    def __init__(self, workshop: Workshop, lesson: Lesson) -> None:
+        self.workshop, self.lesson, self.grid = workshop, lesson, lesson.cells.grid
+        self.row_cells = self.grid.cells_of(lesson.y)
+        self.columns = Columns.of(lesson.table, lesson.coarse_bins, workshop.n_threads)
+        self.caution = 1.0
+        self.nats = np.zeros(lesson.table.shape[1])
+        common = np.flatnonzero(self.grid.is_atom & (self.grid.measure > _MAIN_ATOM_SHARE))
+        heaviest = common[np.argsort(-self.grid.measure[common], kind="stable")]
+        self.atoms = heaviest[: min(_MOST_MAIN_ATOMS, len(self.grid.measure) - 1)]
+        self.weights = lesson.weights * ~np.isin(self.row_cells, self.atoms)  # In the body.
+
+    def _credit(self, fit: Any, weights: Floats) -> None:
+        """Share a stage's nats out. What earlier predictions gained goes to their own features."""
+        own, derived = fit.gains[: len(self.nats)], fit.gains[len(self.nats) :].sum()
+        shares = own + derived * self.nats / (self.nats.sum() or 1.0)
+        nats = max(fit.nats, 0.0) * weights.sum() / self.lesson.weights.sum()
+        self.nats = self.nats + nats * shares / (shares.sum() or 1.0)
+
+    def _fit_lesser(self, loss: int, y: Floats, weights: Floats, salt: int) -> CrossFit:
+        workshop, trainer = self.workshop.with_folds(_LESSER_FOLDS), self.workshop.effort.spread
+        fit = workshop.cross_fit(self.columns, trainer, loss, y, weights, salt)
+        self._credit(fit, weights)
+        return fit
+
+    def has_body(self) -> bool:
+        y = self.lesson.y[(self.workshop.folds != HELD_OUT) & (self.weights > 0)]
+        return len(y) >= _LEAST_ROWS and y.min() < y.max()
+
+    def fit_body(self) -> tuple[Body, Shapes]:
+        """The body, and what it says of the judges. The location joins `self.columns`."""
+        workshop, lesson, weights, y = self.workshop, self.lesson, self.weights, self.lesson.y
+        is_apart = np.isin(np.arange(len(self.grid.measure)), self.atoms)
+        warp, unexplained = choose_warp(workshop, self.columns, self.grid, y, weights, is_apart)
+        coarse = fine = self.columns
+        if unexplained < _CLEAN and len(lesson.fine_bins.cuts) > 1.5 * len(lesson.coarse_bins.cuts):
+            fine = Columns.of(lesson.table, lesson.fine_bins, workshop.n_threads)
+        location = fit_location(workshop, coarse, fine, warped(self.grid, warp, y), weights)
+        for share, fit in zip(location.shares, location.fits, strict=True):
+            self._credit(fit, share * weights)
+
+        if isinstance(lesson.cells.outcome, Integer):  # It stands for the unit around it.
+            y = y + np.random.default_rng(workshop.seed).uniform(-0.5, 0.5, len(y))
+        errors = np.abs(warped(self.grid, warp, y) - location.unseen)
+        errors += 1e-3 * np.average(errors, weights=weights) + LEAST_SPREAD
+        self.columns = coarse.extended(location.unseen, workshop.n_threads)
+        spread = self._fit_lesser(losses.GAMMA, errors, weights, salt=0)
+
+        t, judges = np.interp(y, self.grid.edges, warp), lesson.judges
+        polish = fit_polish(workshop, coarse, t - location.unseen, spread.unseen, weights)
+        center = location.unseen + polish.unseen
+        z, spreads = (t - center) / spread.unseen, spread.unseen[judges]
+        if workshop.has_validation:
+            now, widening = _widenings_in_time(z, weights, workshop.folds)
+            z, spreads = np.where(workshop.folds == HELD_OUT, z / now, z), spreads * now
+            self.caution = widening / now
+        else:
+            widening = location.narrowing(t, spread.unseen, weights)
+        columns = self.columns.extended(spread.unseen, workshop.n_threads)
+        shape = fit_shape(workshop, columns, z, weights, judges)
+        self._credit(shape, weights)
+        stages = location.stages(), spread.averaged(), polish.averaged()
+        body = Body(warp, *stages, widening, shape.shape)
+        return body, make_shapes(center[judges], spreads, body.shape, shape.unseen)
+
+    def fit_atoms(self) -> list[CrossFit]:
+        fits, weights = [], self.lesson.weights
+        for atom in self.atoms.tolist():
+            is_atom = (self.row_cells == atom).astype(np.float64)
+            fits.append(self._fit_lesser(losses.BINARY, is_atom, weights, salt=1 + atom))
+            weights = weights * (1 - is_atom)
+        return fits
 
 
-def _fit_atoms(
-    workshop: Workshop, columns: Columns, lesson: Lesson, atoms: Any, credit: Credit
-) -> list[CrossFit]:
-    fits, weights, cells = [], lesson.weights, lesson.cells.grid.cells_of(lesson.y)
-    workshop, trainer = workshop.with_folds(_LESSER_FOLDS), workshop.effort.spread
-    for atom in atoms:
-        is_atom = (cells == atom).astype(np.float64)
-        fits.append(
-            workshop.cross_fit(columns, trainer, losses.BINARY, is_atom, weights, int(atom))
-        )
-        credit.add(fits[-1].gains, fits[-1].nats * weights.sum() / lesson.weights.sum())
-        weights = weights * (1 - is_atom)
-    return fits
+def _widenings_in_time(z: Floats, weights: Floats, folds: Any) -> tuple[float, float]:
+    """The factor on the spread that suits the validation rows, and the one for later rows.
 
-
-def _widening_on_validation(z: Floats, weights: Floats, is_held_out: Any) -> float:
-    """The factor that gives the validation rows' z the same 90% range as the training rows'."""
-    sizes = [np.abs(z[(weights > 0) & rows]) for rows in (is_held_out, ~is_held_out)]
-    if not len(sizes[0]):
-        return 1.0
-    held_out, training = (np.quantile(each, 0.9) + 1e-9 for each in sizes)
-    return float(np.clip(held_out / training, 0.1, 100) ** (len(sizes[0]) / (len(sizes[0]) + 20)))
-
-
-def _fit_body(
-    workshop: Workshop, coarse: Columns, lesson: Lesson, atoms: Any, weights: Floats, credit: Credit
-) -> tuple[Body, Columns, Shapes]:
-    """The body, the columns with the location, and what the body says of the judges."""
-    grid, y, judges, n_threads = lesson.cells.grid, lesson.y, lesson.judges, workshop.n_threads
-    is_apart, share = (
-        np.isin(np.arange(len(grid.measure)), atoms),
-        weights.sum() / lesson.weights.sum(),
-    )
-    warp, unexplained = choose_warp(workshop, coarse, grid, y, weights, is_apart)
-    is_finer = unexplained < _CLEAN and len(lesson.fine_bins.cuts) > 1.5 * len(
-        lesson.coarse_bins.cuts
-    )
-    fine = Columns.of(lesson.table, lesson.fine_bins, n_threads) if is_finer else coarse
-    location = fit_location(workshop, coarse, fine, warped(grid, warp, y), weights)
-    center, pairs = location.unseen, list(zip(location.shares, location.fits, strict=True))
-    for own_share, fit in pairs:
-        credit.add(fit.gains, share * own_share * fit.nats)
-    credit.location_shares = credit.nats / (credit.nats.sum() or 1.0)
-
-    if isinstance(lesson.cells.outcome, Integer):  # A whole number stands for the unit around it.
-        y = y + np.random.default_rng(workshop.seed).uniform(-0.5, 0.5, len(y))
-    t = np.interp(y, grid.edges, warp)
-    errors = np.abs(warped(grid, warp, y) - center)
-    errors += 1e-3 * np.average(errors, weights=weights) + LEAST_SPREAD
-    located = coarse.extended(center, n_threads)
-    trainer, lesser = workshop.effort.spread, workshop.with_folds(_LESSER_FOLDS)
-    spread = lesser.cross_fit(located, trainer, losses.GAMMA, errors, weights, salt=0)
-    credit.add(spread.gains, share * spread.nats)
-
-    z, widening, judged_widening = (t - center) / spread.unseen, 1.0, 1.0
-    if workshop.has_validation:
-        is_held_out = workshop.folds == HELD_OUT
-        widening = judged_widening = _widening_on_validation(z, weights, is_held_out)
-        z = np.where(is_held_out, z / widening, z)
-    else:
-        widening = location.narrowing(t, spread.unseen, weights)
-    shape = fit_shape(workshop, located.extended(spread.unseen, n_threads), z, weights, judges)
-    credit.add(shape.gains, share * shape.nats)
-    stages = tuple(fit.averaged(own_share) for own_share, fit in pairs)
-    body = Body(warp, stages, spread.averaged(), widening, shape.shape)
-    judged_spread = spread.unseen[judges] * judged_widening
-    return body, located, make_shapes(center[judges], judged_spread, body.shape, shape.unseen)
+    The validation rows are one period, and the training blocks are others. If it was an easy one,
+    it is only half believed; and the next may be harder by as much as periods differ.
+    """
+    sizes = [np.abs(z[(weights > 0) & (folds == fold)]) for fold in np.unique(folds)]
+    n_held_out, usual = len(sizes[0]), np.quantile(np.concatenate(sizes[1:]), 0.9) + 1e-9
+    periods = [each for each in sizes if len(each)]
+    logs = np.log([np.clip(np.quantile(each, 0.9) / usual, 0.1, 100) for each in periods])
+    now = np.exp(logs[0] * n_held_out / (n_held_out + 20))
+    by_chance = np.mean([_QUANTILE_NOISE / len(each) for each in periods])
+    drift = np.sqrt(max(np.var(logs) - by_chance, 0.0))
+    return float(now), float(max(now, np.sqrt(now)) * np.exp(min(drift, _MOST_DRIFT)))
 
 
 def _cell_factors(model: BoostedModel, masses: Floats, cells: Any, weights: Floats) -> Floats:
     """Observed over expected in each cell, believed as far as cells differ by more than chance."""
-    is_atom = model.cells.grid.is_atom
-    observed = np.bincount(cells, weights / weights.mean(), len(is_atom))
-    expected = np.einsum("r,rc->c", weights / weights.mean(), masses)
+    is_atom, weights = model.cells.grid.is_atom, weights / weights.mean()
+    observed = np.bincount(cells, weights, len(is_atom))
+    expected = np.einsum("r,rc->c", weights, masses)
     usual = ~is_atom & (expected > 1)
     excess = ((observed - expected)[usual] ** 2 / expected[usual] - 1).sum()
     excess -= 2 * np.sqrt(2 * usual.sum())  # Two standard deviations of what chance gives.
     prior = expected[usual].sum() / excess if excess > 0 else 1e12
-    factors = np.where(
-        is_atom, (observed + 0.5) / (expected + 1e-3), (observed + prior) / (expected + prior)
+    factors = (observed + np.where(is_atom, 0.5, prior)) / (
+        expected + np.where(is_atom, 1e-3, prior)
     )
     factors[model.atom_cells] = 1
     return factors
 
 
 def fit_boosted(workshop: Workshop, lesson: Lesson) -> BoostedFit:
-    grid, is_training = lesson.cells.grid, workshop.folds != HELD_OUT
-    credit, ones = Credit(np.zeros(lesson.table.shape[1])), np.ones(len(grid.measure))
-    atoms = _main_atoms(lesson)
-    if is_training.sum() < _LEAST_ROWS or len(grid.measure) == 1:
-        return BoostedFit(
-            BoostedModel(lesson.cells, None, atoms[:0], (), ones, 1.0), credit.nats, None
-        )
-
-    columns, judges = (
-        Columns.of(lesson.table, lesson.coarse_bins, workshop.n_threads),
+    fitting, judges, ones = (
+        _Fitting(workshop, lesson),
         lesson.judges,
+        np.ones_like(lesson.cells.grid.measure),
     )
-    cells = grid.cells_of(lesson.y)
-    weights = lesson.weights * ~np.isin(cells, atoms)
-    body = None
-    if (
-        len(np.unique(lesson.y[is_training & (weights > 0)])) > 1
-        and np.count_nonzero(weights[is_training]) >= _LEAST_ROWS
-    ):
-        body, columns, shapes = _fit_body(workshop, columns, lesson, atoms, weights, credit)
-    fits = _fit_atoms(workshop, columns, lesson, atoms, credit)
-    base_share = min(1e-3, 0.3 / float(lesson.weights.sum()))
-    model = BoostedModel(
-        lesson.cells, body, atoms, tuple(fit.averaged() for fit in fits), ones, base_share
-    )
+    if (workshop.folds != HELD_OUT).sum() < _LEAST_ROWS or len(ones) == 1:
+        model = BoostedModel(lesson.cells, None, fitting.atoms[:0], (), ones, 1.0)
+        return BoostedFit(model, fitting.nats, None)
 
-    if body is None:
-        shapes = model.forecast(lesson.table[judges]).shapes
+    body, shapes = fitting.fit_body() if fitting.has_body() else (None, None)
+    fits = fitting.fit_atoms()
+    stages, base_share = tuple(fit.averaged() for fit in fits), 0.3 / max(lesson.weights.sum(), 300)
+    model = BoostedModel(lesson.cells, body, fitting.atoms, stages, ones, float(base_share))
+    shapes = shapes or model.forecast(lesson.table[judges]).shapes
     forecast = Forecast(shapes, [fit.unseen[judges] for fit in fits])
     if body is not None:
-        judged = model.cell_masses(forecast), cells[judges], lesson.weights[judges]
+        judged = model.cell_masses(forecast), fitting.row_cells[judges], lesson.weights[judges]
         model = replace(model, factors=_cell_factors(model, *judged))
-    return BoostedFit(model, credit.nats, model.cell_masses(forecast))
+    return BoostedFit(model, fitting.nats, model.cell_masses(forecast), fitting.caution)

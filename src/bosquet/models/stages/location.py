@@ -1,16 +1,19 @@
 """The middle of each row's distribution: a mix of boosters of different characters."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
 
 from bosquet.data.bins import sample_rows
 from bosquet.engine.boosting import losses
-from bosquet.models.stages.cross_fit import Columns, CrossFit, Floats, Workshop
+from bosquet.models.stages.cross_fit import Columns, CrossFit, Floats, Stage, Workshop
 
 _LEAST_SHARE = 0.08
 _PROBE_ROWS = 2_000
+_Z_REACH, _Z_BLUR = 8.0, 0.25  # In spreads.
 
 
 @dataclass(frozen=True)
@@ -18,9 +21,13 @@ class Location:
     fits: list[CrossFit]
     shares: Floats
 
-    @property
+    @cached_property
     def unseen(self) -> Floats:
         return np.einsum("m,mr->r", self.shares, [fit.unseen for fit in self.fits])
+
+    def stages(self) -> tuple[Stage, ...]:
+        """Boosters that add up to the location of a new row."""
+        return tuple(map(CrossFit.averaged, self.fits, self.shares))
 
     def narrowing(self, t: Floats, spread: Floats, weights: Floats) -> float:
         """How much smaller the errors of the folds' mean are than those of one fold's model.
@@ -67,3 +74,25 @@ def fit_location(
     return Location(
         [fit for fit, share in zip(fits, shares, strict=True) if share], shares[shares > 0]
     )
+
+
+def fit_polish(
+    workshop: Workshop, columns: Columns, errors: Floats, spread: Floats, weights: Floats
+) -> CrossFit:
+    """A correction to the location, by the likelihood of the errors rather than their square.
+
+    Least squares wastes information if the spread changes, the tails are heavy or the modes are
+    sharp. This is one step of Fisher scoring, with the density of the errors as it was found.
+    """
+    edges, z = np.linspace(-_Z_REACH, _Z_REACH, 641), errors / spread
+    middles, width = edges[1:] / 2 + edges[:-1] / 2, _Z_BLUR / (edges[1] - edges[0])
+    counts = np.histogram(np.clip(z, edges[0], edges[-1]), edges, weights=weights)[0]
+    density = gaussian_filter1d(counts, width) + gaussian_filter1d(counts, 5 * width) / 20
+    slope = -np.gradient(np.log(density + 1e-4 * counts.max()), middles)
+    pull, curvature = (np.interp(z, middles, each) for each in (slope, np.gradient(slope, middles)))
+    pull -= np.average(pull, weights=weights)
+    information = max(np.average(each, weights=weights) for each in (curvature, pull**2)) + 1e-9
+    precision = weights / np.clip(spread / np.median(spread), 0.25, 10) ** 2
+    precision *= weights.sum() / precision.sum()
+    steps, trainer = spread * pull / information, workshop.effort.polish
+    return workshop.with_folds(5).cross_fit(columns, trainer, losses.SQUARED, steps, precision, 0)

@@ -32,11 +32,14 @@ class Body(Stored):
     warp: Floats  # By edge of the outcome's grid: its value t on the boosters' scale.
     location: tuple[Stage, ...]  # Of t; they add up.
     spread: Stage  # It reads the location after the features.
+    polish: Stage  # Added to the location, after the later stages have read it.
     widening: float  # A factor on the spread.
     shape: Shape  # It reads the location and the spread after the features.
 
     def is_sound(self) -> Any:
-        stages_fit = all(isinstance(each, Stage) for each in (*self.location, self.spread))
+        stages_fit = all(
+            isinstance(each, Stage) for each in (*self.location, self.spread, self.polish)
+        )
         is_rising = np.isfinite(self.warp).all() and (np.diff(self.warp) >= 0).all()
         has_parts = stages_fit and len(self.location) > 0 and isinstance(self.shape, Shape)
         return has_parts and is_rising and 1e-6 < self.widening < 1e6
@@ -83,7 +86,7 @@ class BoostedModel(Stored):
         """Each stage, with the number of columns that it reads after the features."""
         parts: list[tuple[Any, int]] = [(stage, int(bool(self.body))) for stage in self.atom_stages]
         if self.body:
-            parts += [(stage, 0) for stage in self.body.location]
+            parts += [(stage, 0) for stage in (*self.body.location, self.body.polish)]
             parts += [(self.body.spread, 1), (self.body.shape, 2)]
         return parts
 
@@ -127,12 +130,13 @@ class BoostedModel(Stored):
             ones = frozen(np.ones(len(table)))
             return Forecast(Shapes(ones, ones, frozen([0.0, 1.0]), ones[:, None]), chances)
         location = sum(stage.predict(table) for stage in self.body.location)
+        center = location + self.body.polish.predict(table)
         table = np.column_stack([table, location, location])
         chances = [stage.predict(table[:, :-1]) for stage in self.atom_stages]
         spread = table[:, -1] = self.body.spread.predict(table[:, :-1])
         shape = self.body.shape
         spread = spread * self.body.widening
-        return Forecast(make_shapes(location, spread, shape, shape.masses(table)), chances)
+        return Forecast(make_shapes(center, spread, shape, shape.masses(table)), chances)
 
     def cell_masses(self, forecast: Forecast) -> Floats:
         """(rows, cells): the probability of each cell of the outcome's grid."""
