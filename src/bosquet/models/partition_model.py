@@ -46,7 +46,7 @@ _POOLED_VALUES = 1 << 20  # Rows times cells pooled at once.
 _TUNING_ROWS = 4_096
 # Without unseen rows, the blur only rounds off the steps between leaves. It grows with the
 # root of their typical width, or a few wide leaves would wash out the narrow ones.
-_BLUR_PER_ROOT_SPAN = 0.8
+BLUR_PER_ROOT_SPAN = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,7 +244,7 @@ def fit_partition_model(
 
     span = float(np.mean([fit.typical_span for fit in fits])) if cells.is_ordered else 1.0
     base_share = min(1e-3, 0.1 / float(weights.sum()))
-    smoothing = Smoothing(_BLUR_PER_ROOT_SPAN * max(span - 1, 0.0) ** 0.5, 1.0, base_share)
+    smoothing = Smoothing(BLUR_PER_ROOT_SPAN * max(span - 1, 0.0) ** 0.5, 1.0, base_share)
     if validation is None:
         binned, row_cells, weights = recipe.binned[tuning], row_cells[tuning], weights[tuning]
         asked = np.array(out_of_bag)

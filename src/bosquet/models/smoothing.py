@@ -15,10 +15,10 @@ from bosquet.engine.threads import map_in_threads, row_blocks
 
 Place = tuple[int, int]
 
-_WIDTHS = (0.0, 0.5, 0.8, 1.2, 1.7, 2.4, 3.3, 4.5, 6.0, 8.0, 11.0, 15.0, 20.0, 28.0)
-_POWERS = tuple(2 ** (step / 6) for step in range(-9, 14))
+WIDTHS = (0.0, 0.5, 0.8, 1.2, 1.7, 2.4, 3.3, 4.5, 6.0, 8.0, 11.0, 15.0, 20.0, 28.0)
+POWERS = tuple(2 ** (step / 6) for step in range(-9, 14))
 # In nats per squared log of the power. A few easy rows would otherwise ask for certainty.
-_POWER_PENALTY = 2.0
+POWER_PENALTY = 2.0
 _BLOCK_ROWS = 512
 
 
@@ -59,18 +59,18 @@ def choose_smoothing(
     grid: Grid, unseen: Unseen, start: Smoothing, is_ordered: bool, n_threads: int
 ) -> Smoothing:
     """Walk downhill from `start` over the widths and powers."""
-    widths = _WIDTHS if is_ordered else _WIDTHS[:1]
+    widths = WIDTHS if is_ordered else WIDTHS[:1]
 
     def at(place: Place) -> Smoothing:
-        return replace(start, width=widths[place[0]], power=_POWERS[place[1]])
+        return replace(start, width=widths[place[0]], power=POWERS[place[1]])
 
     def loss(place: Place) -> float:
         smoothing = at(place)
-        penalty = _POWER_PENALTY * np.log(smoothing.power) ** 2 / len(unseen.cells)
+        penalty = POWER_PENALTY * np.log(smoothing.power) ** 2 / len(unseen.cells)
         return unseen_loss(grid, unseen, smoothing.finish(grid), is_ordered) + penalty
 
-    place = (int(np.abs(np.subtract(widths, start.width)).argmin()), _POWERS.index(1.0) + 2)
-    return at(walk_downhill(loss, place, (len(widths), len(_POWERS)), n_threads))
+    place = (int(np.abs(np.subtract(widths, start.width)).argmin()), POWERS.index(1.0) + 2)
+    return at(walk_downhill(loss, place, (len(widths), len(POWERS)), n_threads))
 
 
 def walk_downhill(
