@@ -1,8 +1,9 @@
-"""The outcome column and the sample weights, read and checked."""
+"""The outcome columns and the sample weights, read and checked."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,9 @@ import numpy as np
 from narwhals.dependencies import is_pandas_series
 
 from bosquet.data.columns import Cells, read_series
-from bosquet.data.tables import as_array, open_frame, open_table
+from bosquet.data.tables import as_array, check_distinct, open_frame, open_table, quote_names
+
+MAX_OUTCOMES = 64
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,63 @@ def count_rows(X: Any) -> int:
     return len(X) if isinstance(X, list | tuple) else open_table(X).n_rows
 
 
-def read_target(y: Any, n_rows: int, weights: np.ndarray | None = None) -> Target:
+def split_columns(y: Any) -> dict[str, Any] | None:
+    """The columns of a table or a dict by name, or None if y is not one.
+
+    Columns without names are called y0, y1 and so on.
+    """
+    if isinstance(y, Mapping):
+        return dict(zip(check_distinct(map(str, y)), y.values(), strict=True))
+    if y is None or len(getattr(y, "shape", ())) == 1:
+        return None
+    if isinstance(y, list | tuple) and not (y and np.ndim(y[0])):
+        return None
+    if hasattr(y, "columns") and not len(y):  # A `Table` would refuse it, and call it X.
+        return {str(name): np.empty(0) for name in getattr(y, "column_names", y.columns)}
+    if isinstance(y, np.ndarray | list) or not (table := open_frame(y)):
+        array = as_array(y)
+        return {f"y{at}": each for at, each in enumerate(array.T)} if array.ndim == 2 else None
+    names = table.names or [f"y{at}" for at in range(table.n_columns)]
+    return {
+        name: nw.to_native(table.series(at), pass_through=True) for at, name in enumerate(names)
+    }
+
+
+def match_columns(y: Any, names: Sequence[str]) -> dict[str, Any]:
+    """The column of y for each outcome: by name if y has names, and else by position."""
+    columns = split_columns(y)
+    if columns is None:
+        raise ValueError(f"y must be a table or a dict with the columns {quote_names(names)}.")
+    if all(name in columns for name in names):
+        return {name: columns[name] for name in names}
+    if list(columns) != [f"y{at}" for at in range(len(columns))]:
+        absent = [name for name in names if name not in columns]
+        raise ValueError(f"y lacks the outcomes {quote_names(absent)}.")
+    if len(columns) != len(names):
+        raise ValueError(f"y has {len(columns)} columns, for the outcomes {quote_names(names)}.")
+    return dict(zip(names, columns.values(), strict=True))
+
+
+def read_targets(
+    columns: Mapping[str, Any], n_rows: int, weights: np.ndarray | None = None
+) -> list[Target]:
+    """Read several outcome columns, without the rows of weight 0."""
+    if len(columns) > MAX_OUTCOMES:
+        raise ValueError(f"y has {len(columns):,} columns; the limit is {MAX_OUTCOMES}.")
+    targets = [read_target(each, n_rows, weights, name) for name, each in columns.items()]
+    kept = slice(None) if weights is None else weights > 0
+    return [Target(each.name, each.values[kept], each.is_label) for each in targets]
+
+
+def read_target(
+    y: Any, n_rows: int, weights: np.ndarray | None = None, name: str | None = None
+) -> Target:
     """Read y. A gap is an error, except in a row of weight 0, which gets another row's value."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    name, series = _one_column(y)
-    _check_length("y", len(series), n_rows)
+    own_name, series = _one_column(y)
+    _check_length("y" if name is None else repr(name), len(series), n_rows)
+    name = own_name if name is None else name
     cells = read_series(series, name)
     if cells.kind in ("date", "duration"):
         raise ValueError(
@@ -114,6 +168,10 @@ def encode_labels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _one_column(y: Any) -> tuple[str, Any]:
+    if isinstance(y, Mapping):
+        _check_one(len(y))
+        [(name, column)] = y.items()
+        return str(name), _one_column(column)[1]
     if is_pandas_series(y):
         return ("y" if y.name is None else str(y.name)), y
     series = nw.from_native(y, allow_series=True, pass_through=True)

@@ -3,6 +3,13 @@
 from bosquet.distributions.base import Distribution
 from bosquet.distributions.categorical import CategoricalDistribution
 from bosquet.distributions.floor import Floor
+from bosquet.distributions.joint import JointDistribution
 from bosquet.distributions.numeric import NumericDistribution
 
-__all__ = ["CategoricalDistribution", "Distribution", "Floor", "NumericDistribution"]
+__all__ = [
+    "CategoricalDistribution",
+    "Distribution",
+    "Floor",
+    "JointDistribution",
+    "NumericDistribution",
+]

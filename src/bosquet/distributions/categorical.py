@@ -100,9 +100,14 @@ class CategoricalDistribution(Distribution):
     def _codes(self, y: ArrayLike) -> NDArray[np.intp]:
         """Each label's position among the levels."""
         labels = arguments.per_row(as_array(y), len(self), "y")[:, 0]
-        # Read as in fitting, so that a label is spelt the same way in both.
-        cells = read_series(labels, "y", as_category=True)
-        arguments.refuse_missing("y", ~cells.present())
-        known = {level: code for code, level in enumerate(self.levels.tolist())}
-        codes = np.array([known.get(level, _UNSEEN) for level in cells.levels], np.intp)
-        return codes[cells.values]
+        return label_codes(self.levels, labels, "y")
+
+
+def label_codes(levels: NDArray[Any], labels: NDArray[Any], name: str) -> NDArray[np.intp]:
+    """Each label's position among the levels, or -1."""
+    # Read as in fitting, so that a label is spelt the same way in both.
+    cells = read_series(labels, name, as_category=True)
+    arguments.refuse_missing(name, ~cells.present())
+    known = {level: code for code, level in enumerate(levels.tolist())}
+    codes = np.array([known.get(level, _UNSEEN) for level in cells.levels], np.intp)
+    return codes[cells.values]

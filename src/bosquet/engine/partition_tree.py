@@ -67,9 +67,9 @@ def make_outcomes(
 
 
 @inner
-def _measure_box(outcomes: Outcomes, box: Any, listed: NDArray[np.uint32]) -> tuple[float, int]:
-    """A box's size and its number of cells."""
-    size, n_cells = 1.0, 1
+def _measure_box(outcomes: Outcomes, box: Any, listed: NDArray[np.uint32]) -> tuple[float, float]:
+    """A box's size, and its number of cells, which many outcomes can take past any integer."""
+    size, n_cells = 1.0, 1.0
     for outcome in range(len(outcomes.cell_counts)):
         measure, side = outcomes.measure[64 * outcomes.first_words[outcome] :], 0.0
         count = list_cells(outcomes, box, outcome, listed)

@@ -1,46 +1,97 @@
 """Partition trees and forests (Angelim and Leite, arXiv 2602.04042) as scikit-learn estimators."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.data.outcomes import Categorical, Integer, declared_outcome
-from bosquet.data.targets import read_target
+from bosquet.data.targets import count_rows as rows_in
+from bosquet.data.targets import (
+    match_columns,
+    read_target,
+    read_targets,
+    read_weights,
+    split_columns,
+)
 from bosquet.engine.growth.grower import make_limits
-from bosquet.engine.trees import LEAF
+from bosquet.engine.trees import LEAF, Trees
 from bosquet.engine.walk import find_leaves
 from bosquet.models.bagging import Bagging
-from bosquet.models.base import Classifier, DistributionModel, Estimator, Fitted
+from bosquet.models.base import Classifier, Estimator, Fitted
 from bosquet.models.drawing import Drawable, Drawing, feature_conditions, name_levels, sent_right
+from bosquet.models.joint_estimator import JointEstimator
+from bosquet.models.joint_model import JointModel, fit_joint_model
 from bosquet.models.parameters import count_features, count_rows, seed_from
-from bosquet.models.partition_model import PartitionModel, PartitionPlan, fit_partition_model
-from bosquet.models.training import make_encoder, read_validation
+from bosquet.models.partition_model import (
+    OutcomeCells,
+    PartitionModel,
+    PartitionPlan,
+    fit_partition_model,
+)
+from bosquet.models.training import Rows, make_encoder, read_validation
 
 
 class _Partition(Estimator):
-    _model_type = PartitionModel
+    _model_type: ClassVar[Any] = (PartitionModel, JointModel)
 
     def _bagging(self) -> Bagging:
         raise NotImplementedError
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Self:
-        schema, rows = self._read_training(X, y, sample_weight)
-        validation = read_validation(schema, X_val, y_val)
-        declared = declared_outcome(getattr(self, "outcome", Categorical()), rows.target)
+    def _plan(self, rows: Rows) -> PartitionPlan:
         min_rows = count_rows(self.min_samples_leaf, len(rows))
-        plan = PartitionPlan(
+        return PartitionPlan(
             self._bagging(),
             make_limits(self.max_leaf_nodes, self.max_depth, min_rows),
-            count_features(self.max_features, len(schema.columns)),
+            count_features(self.max_features, rows.table.shape[1]),
             self.min_samples_split,
             self.smoothing,
             is_single=isinstance(self, _Tree),
         )
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, X_val: Any, y_val: Any) -> Self:
+        if isinstance(self, JointEstimator) and len(columns := split_columns(y) or {}) > 1:
+            return self._fit_joint(X, columns, sample_weight, X_val, y_val)
+        schema, rows = self._read_training(X, y, sample_weight)
+        validation = read_validation(schema, X_val, y_val)
+        declared = declared_outcome(getattr(self, "outcome", Categorical()), rows.target)
+        plan = self._plan(rows)
         encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
         model, gains = fit_partition_model(plan, encoder, rows, declared, validation)
         self.fitted_ = Fitted(encoder, rows.target.name, gains, model)
         return self
+
+    def _fit_joint(
+        self, X: Any, columns: dict[str, Any], sample_weight: Any, X_val: Any, y_val: Any
+    ) -> Self:
+        names, n_rows = list(columns), rows_in(X)
+        targets = read_targets(columns, n_rows, read_weights(sample_weight, n_rows))
+        schema, rows = self._read_training(X, columns[names[0]], sample_weight)
+        validation = None
+        if X_val is not None and y_val is not None:
+            table = schema.encode(X_val)
+            validation = table, read_targets(match_columns(y_val, names), len(table))
+        else:
+            read_validation(schema, X_val, y_val)  # Refuses one without the other.
+        plan = self._plan(rows)
+        encoder = make_encoder(schema, rows, self.max_bins, self._n_threads)
+        model, gains = fit_joint_model(plan, encoder, rows, targets, self.outcome, validation)
+        self.fitted_ = Fitted(encoder, ", ".join(names), gains, model)
+        return self
+
+
+def _outcome_conditions(name: str, cells: OutcomeCells, trees: Trees, node: Any) -> tuple[str, str]:
+    """What holds on the left and on the right of an outcome split."""
+    grid = cells.grid
+    if not cells.is_ordered:
+        right = sent_right(trees, node, len(cells.classes))
+        return name_levels(name, cells.classes[~right]), name_levels(name, cells.classes[right])
+    if isinstance(cells.outcome, Integer):
+        edge = grid.edges[np.searchsorted(grid.cell_of_piece, node["cut"])]
+        return f"{name} <= {edge - 0.5:.0f}", f"{name} >= {edge + 0.5:.0f}"
+    signs = ("<=", ">") if grid.is_atom[node["cut"] - 1] else ("<", ">=")
+    cut = grid.format_cut(int(node["cut"]))
+    return f"{name} {signs[0]} {cut}", f"{name} {signs[1]} {cut}"
 
 
 class _Tree(Drawable, _Partition):
@@ -58,33 +109,41 @@ class _Tree(Drawable, _Partition):
         that holds its predicted median, or its likeliest level.
         """
         encoder, model, table = self._fitted.encoder, self._fitted.model, self._encode(X)
+        outcomes, is_joint = self._outcome_cells(), isinstance(model, JointModel)
         if y is None:
-            distribution = model.distribution(encoder, table, 1)
-            y = distribution.median() if model.cells.is_ordered else distribution.mode()
-        target = read_target(y, len(table))
-        cells = model.cells.cells_of(target)
-        if (cells < 0).any():
-            raise ValueError(f"No leaf holds the level {target.values[cells < 0].tolist()[0]!r}.")
-        binned = np.column_stack([encoder.bin(table, np.uint16), cells.astype(np.uint16)])
-        return find_leaves(model.trees, 0, binned)
+            whole = model.distribution(encoder, table, 1)
+            parts = whole.marginals().values() if is_joint else [whole]
+            y = {
+                name: part.median() if cells.is_ordered else part.mode()
+                for (name, cells), part in zip(outcomes.items(), parts, strict=True)
+            }
+        if is_joint:
+            targets = read_targets(match_columns(y, model.names), len(table))
+        else:
+            targets = [read_target(y, len(table))]
+        columns = [encoder.bin(table, np.uint16)]
+        for cells, target in zip(outcomes.values(), targets, strict=True):
+            own = cells.cells_of(target)
+            if (own < 0).any():
+                raise ValueError(f"No leaf holds the level {target.values[own < 0].tolist()[0]!r}.")
+            columns.append(own.astype(np.uint16))
+        return find_leaves(model.trees, 0, np.column_stack(columns))
+
+    def _outcome_cells(self) -> dict[str, OutcomeCells]:
+        model = self._fitted.model
+        if isinstance(model, JointModel):
+            return dict(zip(model.names, model.columns, strict=True))
+        return {self.outcome_name_: model.cells}
 
     def _drawing(self) -> Drawing:
-        encoder, model, name = self._fitted.encoder, self._fitted.model, self.outcome_name_
-        trees, grid = model.trees, model.cells.grid
+        encoder, model = self._fitted.encoder, self._fitted.model
+        trees, outcomes = model.trees, list(self._outcome_cells().items())
 
         def conditions(node: Any) -> tuple[str, str]:
-            if node["column"] < self.n_features_in_:
+            outcome = int(node["column"]) - self.n_features_in_
+            if outcome < 0:
                 return feature_conditions(encoder, trees, node)
-            if not model.cells.is_ordered:
-                right = sent_right(trees, node, len(model.classes))
-                left_levels, right_levels = model.classes[~right], model.classes[right]
-                return name_levels(name, left_levels), name_levels(name, right_levels)
-            if isinstance(model.outcome, Integer):
-                edge = grid.edges[np.searchsorted(grid.cell_of_piece, node["cut"])]
-                return f"{name} <= {edge - 0.5:.0f}", f"{name} >= {edge + 0.5:.0f}"
-            signs = ("<=", ">") if grid.is_atom[node["cut"] - 1] else ("<", ">=")
-            cut = grid.format_cut(int(node["cut"]))
-            return f"{name} {signs[0]} {cut}", f"{name} {signs[1]} {cut}"
+            return _outcome_conditions(*outcomes[outcome], trees, node)
 
         def summary(index: int) -> str:
             gain, inside, rows = model.notes[index]
@@ -117,8 +176,10 @@ class _PartitionClassifier(Classifier):
         return self._fitted.model.masses(self._fitted.encoder, self._encode(X), self._n_threads)
 
 
-class PartitionTree(_Tree, DistributionModel):
+class PartitionTree(_Tree, JointEstimator):
     """One tree that splits both the features and the outcome, and predicts a distribution.
+
+    Given a table of several outcomes, it predicts their `JointDistribution`.
 
     Parameters
     ----------
@@ -176,7 +237,7 @@ class PartitionTreeClassifier(_Tree, _PartitionClassifier):
         self._keep_parameters(locals())
 
 
-class PartitionForest(_Forest, DistributionModel):
+class PartitionForest(_Forest, JointEstimator):
     """The mean of many partition trees, smoothed as rows that they did not see suggest.
 
     It takes the parameters of `PartitionTree`, and these.
