@@ -2,7 +2,7 @@
 
 from bosquet import datasets, metrics
 from bosquet.data.outcomes import Categorical, Continuous, Integer
-from bosquet.distributions import Distribution
+from bosquet.distributions import Distribution, JointDistribution
 from bosquet.export import check_c, export_c, footprint, run_program
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
@@ -37,6 +37,7 @@ __all__ = [
     "ForestClassifier",
     "ForestRegressor",
     "Integer",
+    "JointDistribution",
     "PartitionBoosting",
     "PartitionForest",
     "PartitionForestClassifier",
