@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bosquet.data.targets import read_weights
-from bosquet.distributions import Distribution, arguments
+from bosquet.distributions import Distribution, JointDistribution, arguments
 from bosquet.distributions.arguments import Floats
 from bosquet.models.wrapped import predict_distribution
 
@@ -17,7 +17,7 @@ def crps_scorer(
     estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> float:
     """Minus the mean CRPS, so that greater is better. Pass it to scikit-learn as `scoring=`."""
-    return -_average(predict_distribution(estimator, X).crps(y), sample_weight)
+    return -_average(_of_one_outcome(predict_distribution(estimator, X)).crps(y), sample_weight)
 
 
 def log_density_scorer(
@@ -43,7 +43,7 @@ def coverage(
         raise ValueError(
             f"The third argument is sample_weight. Did you mean level={sample_weight!r}?"
         )
-    if isinstance(intervals, Distribution):
+    if isinstance(intervals := _of_one_outcome(intervals), Distribution):
         intervals = intervals.interval(0.9 if level is None else level)
     elif level is not None:
         raise ValueError("level applies to a Distribution; these intervals already have theirs.")
@@ -66,11 +66,20 @@ def pinball_loss(
     wanted = arguments.flat(arguments.unit_levels(levels, "levels"), "levels")
     if not len(wanted):
         raise ValueError("levels must hold at least one level.")
-    if isinstance(quantiles, Distribution):
+    if isinstance(quantiles := _of_one_outcome(quantiles), Distribution):
         quantiles = quantiles.quantile(wanted)
     observed = _column(y, "y")
     excess = observed[:, None] - _table(quantiles, "quantiles", (len(observed), len(wanted)))
     return _average((excess * (wanted - (excess < 0))).mean(axis=1), sample_weight)
+
+
+def _of_one_outcome(predicted: Any) -> Any:
+    if isinstance(predicted, JointDistribution):
+        raise TypeError(
+            "This score is for one outcome, and the prediction is joint. Use log_density_scorer, "
+            f"or score a marginal, such as marginal({predicted.names[0]!r})."
+        )
+    return predicted
 
 
 def _column(values: ArrayLike, name: str) -> Floats:
