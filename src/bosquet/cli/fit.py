@@ -1,13 +1,18 @@
 """`bosquet fit`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
+import bosquet
 from bosquet.cli import options
 from bosquet.cli.console import count, note, say
 from bosquet.cli.kinds import DEFAULT_KIND, KINDS, make_model
+
+_OUTCOMES = ("continuous", "integer", "categorical", "auto")
+_JOINT_KINDS = ("partition-forest", "partition-tree")
+_MODEL_HELP = f"{', '.join(KINDS)}. The default for one target is {DEFAULT_KIND}."
 
 
 def _column_option(purpose: str) -> Any:
@@ -16,12 +21,16 @@ def _column_option(purpose: str) -> Any:
 
 def fit(
     table: options.TableArgument,
-    target: Annotated[list[str], _column_option("The column to predict.")],
+    target: Annotated[list[str], _column_option("What to predict. Repeat for a joint model.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
-    model: Annotated[str, typer.Option(metavar="KIND", help=", ".join(KINDS))] = DEFAULT_KIND,
+    model: Annotated[str | None, typer.Option(metavar="KIND", help=_MODEL_HELP)] = None,
     outcome: Annotated[
-        Literal["continuous", "integer", "categorical"] | None,
-        typer.Option(help="What the target is, if its values mislead."),
+        list[str] | None,
+        typer.Option(
+            metavar="KIND",
+            help=f"What the target is, if its values mislead: {', '.join(_OUTCOMES)}. "
+            "Give one for all targets, or one for each.",
+        ),
     ] = None,
     categorical: Annotated[
         list[str] | None, _column_option("Read as labels, just as written. Repeatable.")
@@ -34,10 +43,14 @@ def fit(
     seed: options.SeedOption = 0,
 ) -> None:
     """Fit a model to a table, score it on held-out rows, and save it."""
+    model = model or (DEFAULT_KIND if len(target) == 1 else _JOINT_KINDS[0])
     if model not in KINDS:
         raise typer.BadParameter(f"choose from {', '.join(KINDS)}.", param_hint="--model")
-    if len(target) > 1:
-        raise typer.BadParameter("a model predicts one column.", param_hint="--target")
+    if not set(outcome or ()) <= set(_OUTCOMES):
+        raise typer.BadParameter(f"choose from {', '.join(_OUTCOMES)}.", param_hint="--outcome")
+    if len(target) > 1 and model not in _JOINT_KINDS:
+        message = f"several targets need {' or '.join(_JOINT_KINDS)}."
+        raise typer.BadParameter(message, param_hint="--model")
     options.protect_inputs(out, table)
 
     from bosquet.cli.scoring import hold_out, show_scores
@@ -45,29 +58,41 @@ def fit(
     from bosquet.data.files import replacing
 
     with replacing(out) as draft:  # First, so that a bad path fails before the work is done.
-        roles = Roles(target[0], outcome, weight, categorical or (), ignore or ())
+        roles = Roles(target, outcome, weight, categorical or (), ignore or ())
         rows = read_rows(table, roles, options.Spelling(decimal, dates, missing))
-        say(f"{count(len(rows.y), 'row')} to predict {rows.y.name} from", "bold")
+        names = ", ".join(each.y.name for each in rows.each_target)
+        say(f"{count(len(rows.y), 'row')} to predict {names} from", "bold")
         show_columns(rows)
-        estimator = make_model(model, rows.is_label, seed, outcome)
+        estimator = _make_model(model, rows, roles.outcomes, seed)
         if split := hold_out(rows, seed):
             train, test = split
             show_scores(estimator.fit(train.X, train.y, sample_weight=train.weights), train, test)
             del split, train, test
         else:
             note("There are too few rows to hold some out, so the model is not scored.")
-        estimator = make_model(model, rows.is_label, seed, outcome)
+        estimator = _make_model(model, rows, roles.outcomes, seed)
         estimator.fit(rows.X, rows.y, sample_weight=rows.weights).save(draft)
     _summarise(estimator)
     say(f"Saved {out}: a {type(estimator).__name__} fitted on all {count(len(rows.y), 'row')}.")
 
 
+def _make_model(kind: str, rows: Any, outcomes: list[str | None], seed: int) -> Any:
+    if len(outcomes) == 1:
+        return make_model(kind, rows.is_label, seed, outcomes[0])
+    pairs = zip(rows.y, outcomes, strict=True)
+    declared = {name: getattr(bosquet, each.title())() for name, each in pairs if each}
+    return make_model(kind, False, seed).set_params(outcome=declared or "auto")
+
+
 def _summarise(model: Any) -> None:
-    if hasattr(model, "classes_"):
-        kind = f"categorical, {count(len(model.classes_), 'level')}"
-    else:
-        kind = type(model.outcome_).__name__.lower() if hasattr(model, "outcome_") else "a number"
-    say(f"Target: {model.outcome_name_}, read as {kind}.")
+    outcomes = getattr(model, "outcome_", None)
+    if not isinstance(outcomes, dict):
+        outcomes = {model.outcome_name_: outcomes}
+    for name, outcome in outcomes.items():
+        kind = "a number" if outcome is None else type(outcome).__name__.lower()
+        if (levels := getattr(model, "classes_", getattr(outcome, "levels", None))) is not None:
+            kind = f"categorical, {count(len(levels), 'level')}"
+        say(f"Target: {name}, read as {kind}.")
     shares = zip(model.schema_.names, model.feature_importances_, strict=True)
     ranked = sorted(shares, key=lambda pair: -pair[1])[:5]
     if leading := [f"{name} {share:.0%}" for name, share in ranked if share >= 0.005]:

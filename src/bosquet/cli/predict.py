@@ -51,7 +51,9 @@ def predict(
         note("This model predicts a label, so it gives probabilities and --quantiles is unused.")
 
     def answer(X: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(_labels(fitted, X) if is_label else _numbers(fitted, X, levels))
+        if not hasattr(fitted, "predict_distribution"):
+            return pd.DataFrame({"prediction": fitted.predict(X)})
+        return pd.DataFrame(_columns(fitted.predict_distribution(X), levels))
 
     # A bar would garble rows that reach the same screen, directly or through a pipe.
     to_file = out is not None or (sys.stdout.seekable() and not sys.stdout.isatty())
@@ -80,15 +82,15 @@ def _parse_levels(text: str) -> list[float]:
     return levels
 
 
-def _numbers(model: Any, X: Any, levels: list[float]) -> dict[str, Any]:
-    if not hasattr(model, "predict_distribution"):
-        return {"prediction": model.predict(X)}
-    predicted = model.predict_distribution(X)
+def _columns(predicted: Any, levels: list[float]) -> dict[str, Any]:
+    if isinstance(predicted, bosquet.JointDistribution):
+        return {
+            f"{name}:{column}": values
+            for name, marginal in predicted.marginals().items()
+            for column, values in _columns(marginal, levels).items()
+        }
+    if hasattr(predicted, "probabilities"):
+        shares = zip(predicted.levels, predicted.probabilities.T, strict=True)
+        return {"prediction": predicted.mode()} | {f"p_{level}": each for level, each in shares}
     quantiles = zip(levels, predicted.quantile(levels).T, strict=True)
     return {"mean": predicted.mean()} | {f"q{level}": values for level, values in quantiles}
-
-
-def _labels(model: Any, X: Any) -> dict[str, Any]:
-    predicted = model.predict_distribution(X)
-    shares = zip(predicted.levels, predicted.probabilities.T, strict=True)
-    return {"prediction": predicted.mode()} | {f"p_{level}": values for level, values in shares}

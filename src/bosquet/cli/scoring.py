@@ -30,7 +30,7 @@ def show_scores(model: Any, train: Rows, test: Rows) -> None:
     if "outcome" in model.get_params():
         baseline.set_params(outcome=model.outcome_)  # Log losses compare only on one measure.
     baseline.fit(np.zeros((len(train.y), 1)), train.y, sample_weight=train.weights)
-    score = _label_scores if test.is_label else _number_scores
+    score = _joint_scores if test.y.ndim > 1 else _label_scores if test.is_label else _number_scores
     ours, theirs = score(model, test.X, test), score(baseline, np.zeros((len(test.y), 1)), test)
     say(f"Scores on {count(len(test.y), 'held-out row')}", "bold")
     show_table(["", "Model", "No features"], [[name, ours[name], theirs[name]] for name in ours])
@@ -55,8 +55,11 @@ def _point_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
 def _number_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
     if not hasattr(model, "predict_distribution"):
         return _point_scores(model, X, rows)
-    y, predicted = rows.y.to_numpy(), model.predict_distribution(X)
-    low, high = predicted.interval(0.9).T
+    return _scores_of_numbers(model.predict_distribution(X), rows)
+
+
+def _scores_of_numbers(predicted: Any, rows: Rows) -> dict[str, str]:
+    y, (low, high) = rows.y.to_numpy(), predicted.interval(0.9).T
     return {
         "CRPS (lower is better)": _size(_mean(predicted.crps(y), rows)),
         "Log loss (lower is better)": f"{-_mean(predicted.logpdf(y), rows):.3f}",
@@ -65,11 +68,25 @@ def _number_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
 
 
 def _label_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
-    probabilities = model.predict_proba(X)
-    truth = pd.Index(model.classes_).get_indexer(rows.y.to_numpy())
+    return _scores_of_labels(model.predict_distribution(X), rows)
+
+
+def _scores_of_labels(predicted: Any, rows: Rows) -> dict[str, str]:
+    probabilities = predicted.probabilities
+    truth = pd.Index(predicted.levels).get_indexer(rows.y.to_numpy())
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     loss = -np.log(np.maximum(given, _LEAST_PROBABILITY))
     return {
         "Log loss (lower is better)": f"{_mean(loss, rows):.3f}",
         "Accuracy": f"{_mean(probabilities.argmax(axis=1) == truth, rows):.1%}",
     }
+
+
+def _joint_scores(model: Any, X: Any, rows: Rows) -> dict[str, str]:
+    """The joint log loss, and then each outcome's own scores."""
+    joint = model.predict_distribution(X)
+    scores = {"Joint log loss (lower is better)": f"{-_mean(joint.logpdf(rows.y), rows):.3f}"}
+    for (name, marginal), own in zip(joint.marginals().items(), rows.each_target, strict=True):
+        score = _scores_of_labels if own.is_label else _scores_of_numbers
+        scores |= {f"{name}: {label}": value for label, value in score(marginal, own).items()}
+    return scores

@@ -14,6 +14,7 @@ from bosquet.cli.reading.names import find_columns
 from bosquet.cli.reading.source import open_source
 from bosquet.data.columns import Kind
 from bosquet.data.schema import Column, infer_schema
+from bosquet.data.tables import quote_names
 from bosquet.data.targets import read_target, read_weights
 
 # What programs write for a missing label. "None" and "-" are often labels in their own right.
@@ -23,16 +24,23 @@ _MOST_COLUMNS_SHOWN = 60
 
 @dataclass(frozen=True)
 class Rows:
-    """Features, target and weights, row for row."""
+    """Features, target and weights, row for row. Several targets make `y` a table."""
 
     X: pd.DataFrame
-    y: pd.Series
+    y: pd.Series | pd.DataFrame
     weights: np.ndarray | None = None
 
     @property
     def is_label(self) -> bool:
-        """Whether the target is a label and not a number."""
-        return isinstance(self.y.dtype, pd.CategoricalDtype)
+        """Whether the target is one label, and not a number or several columns."""
+        return self.y.ndim == 1 and isinstance(self.y.dtype, pd.CategoricalDtype)
+
+    @property
+    def each_target(self) -> list["Rows"]:
+        """The same rows with each target by itself."""
+        if self.y.ndim == 1:
+            return [self]
+        return [Rows(self.X, self.y[name], self.weights) for name in self.y]
 
     def take(self, rows: np.ndarray) -> "Rows":
         """The rows that a mask or indices pick."""
@@ -44,23 +52,40 @@ class Rows:
 class Roles:
     """What the user has said about the columns."""
 
-    target: str
-    outcome: str | None = None
+    target: str | Sequence[str]
+    outcome: str | Sequence[str] | None = None  # One for all targets, or one for each.
     weight: str | None = None
     categorical: Sequence[str] = ()
     ignore: Sequence[str] = ()
 
+    @property
+    def targets(self) -> list[str]:
+        return [self.target] if isinstance(self.target, str) else list(self.target)
+
+    @property
+    def outcomes(self) -> list[str | None]:
+        """What each target was declared to be, or None."""
+        given = [self.outcome] if isinstance(self.outcome, str) else list(self.outcome or ["auto"])
+        if len(given) not in (1, len(self.targets)):
+            raise ValueError("Give --outcome once, or once for each --target, in their order.")
+        return [None if each == "auto" else each for each in given] * (
+            len(self.targets) // len(given)
+        )
+
 
 def read_rows(path: Path, roles: Roles, spelling: Spelling) -> Rows:
     """Read a table for fitting, without the rows that have no target or no weight."""
-    with progress("Reading", None), open_source(path, [roles.target]) as source:
+    with progress("Reading", None), open_source(path, roles.targets) as source:
         names = source.names
-        [target] = find_columns([roles.target], names, "--target")
+        targets = find_columns(roles.targets, names, "--target")
         weight = find_columns([roles.weight] if roles.weight else [], names, "--weight")
         ignored = find_columns(roles.ignore, names, "--ignore")
         categorical = find_columns(roles.categorical, names, "--categorical")
-        if target in weight + ignored:
-            raise ValueError(f"The target {roles.target!r} cannot be in --weight or --ignore too.")
+        for at, name in zip(targets, roles.targets, strict=True):
+            if at in weight + ignored:
+                raise ValueError(f"The target {name!r} cannot be in --weight or --ignore too.")
+            if targets.count(at) > 1:
+                raise ValueError(f"--target names {name!r} twice.")
         if not source.n_rows:
             raise ValueError(f"{path} has a header but no rows.")
         if "" in names[:-1]:
@@ -71,17 +96,24 @@ def read_rows(path: Path, roles: Roles, spelling: Spelling) -> Rows:
             if name and at not in ignored
         }
         kinds.update(dict.fromkeys(weight, "number"))
-        if roles.outcome:
-            kinds[target] = "category" if roles.outcome == "categorical" else "number"
-        X = read_for_fit(source, kinds, target, spelling)
-    y = X.pop(names[target])
+        for at, outcome in zip(targets, roles.outcomes, strict=True):
+            if outcome:
+                kinds[at] = "category" if outcome == "categorical" else "number"
+        X = read_for_fit(source, kinds, targets, spelling)
+    columns = [X.pop(names[at]) for at in targets]
+    y = pd.concat(columns, axis=1) if len(columns) > 1 else columns[0]
     weights = X.pop(names[weight[0]]).to_numpy() if weight else None
     if X.columns.empty:
-        raise ValueError(f"{path} has no column to predict {y.name!r} from.")
-    return _usable(Rows(X, y, weights), roles, as_written=target in categorical)
+        raise ValueError(f"{path} has no column to predict {quote_names(roles.targets)} from.")
+    rows = Rows(X, y, weights)
+    for place, at in enumerate(targets):
+        gaps = _gaps(rows.each_target[place], as_written=at in categorical)
+        rows = rows.take(~gaps) if gaps.any() else rows
+    return _usable(rows, roles)
 
 
-def _usable(rows: Rows, roles: Roles, as_written: bool) -> Rows:
+def _gaps(rows: Rows, as_written: bool) -> np.ndarray:
+    """Which rows lack their one target. A note counts them."""
     y = rows.y
     if not rows.is_label:
         gaps = y.isna() | y.isin([np.inf, -np.inf]) if y.dtype.kind == "f" else y.isna()
@@ -92,12 +124,16 @@ def _usable(rows: Rows, roles: Roles, as_written: bool) -> Rows:
         raise ValueError(f"The target {y.name!r} has no values.")
     if gaps.any():
         note(f"Left out {count(gaps.sum(), 'row')} where the target {y.name!r} is missing.")
-        rows = rows.take(~gaps.to_numpy())
+    return gaps.to_numpy()
+
+
+def _usable(rows: Rows, roles: Roles) -> Rows:
     try:
         weights = read_weights(rows.weights, len(rows.y))
     except ValueError as error:
         raise ValueError(str(error).replace("sample_weight", f"--weight {roles.weight}")) from None
-    read_target(rows.y, len(rows.y))  # Refuses dates before anything is printed.
+    for each in rows.each_target:
+        read_target(each.y, len(each.y))  # Refuses dates before anything is printed.
     return rows if weights is None else rows.take(weights > 0)
 
 

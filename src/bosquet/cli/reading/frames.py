@@ -96,7 +96,7 @@ def _infer_kind(profile: Profile, is_csv: bool, most: float) -> Kind:
 
 
 def read_for_fit(
-    source: Source, declared: Mapping[int, Kind | None], target: int, spelling: Spelling
+    source: Source, declared: Mapping[int, Kind | None], targets: list[int], spelling: Spelling
 ) -> pd.DataFrame:
     """The columns at these positions, each as its declared kind or else as what it holds."""
     text = _text_reader(source, declared, spelling)
@@ -105,7 +105,7 @@ def read_for_fit(
     for at, kind in declared.items():
         if kind is None and at in text.profiles:
             # A feature of 0, 1, 2 and "3+" is a fair category; a target like that is a mistake.
-            kind = _infer_kind(text.profiles[at], is_csv, 0.5 if at == target else 0.9)
+            kind = _infer_kind(text.profiles[at], is_csv, 0.5 if at in targets else 0.9)
         kinds[at] = kind or _stored(source, at)[0]
     source.database.execute("RESET memory_limit")  # The whole table is wanted now.
     frame = source.database.sql(_select(source, text, kinds)).df()
