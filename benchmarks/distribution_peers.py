@@ -12,12 +12,16 @@ from scipy.special import ndtr
 
 _LIGHTGBM = {"learning_rate": 0.05, "num_threads": 1, "verbose": -1, "seed": 0}
 _FITTED_LEVELS = [0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99]
-_MOST_ROUNDS, _PATIENCE = 2_000, 50
+_MOST_ROUNDS, _PATIENCE = 2_000, 30
 _KERNEL_ROWS = 2_000
 
 
 def _folds(n_rows):
     return np.random.default_rng(1).permutation(n_rows) % 5
+
+
+def _filled(X):
+    return np.nan_to_num(as_numbers(X), nan=-1)
 
 
 def _lightgbm(X, y, held_out, **settings):
@@ -31,7 +35,8 @@ def _lightgbm(X, y, held_out, **settings):
 
 def lightgbm_quantiles(X, y, X_test):
     held_out = _folds(len(y)) == 0
-    models = [_lightgbm(X, y, held_out, objective="quantile", alpha=q) for q in _FITTED_LEVELS]
+    settings = {"objective": "quantile", "learning_rate": 0.1, "num_iterations": 1_000}
+    models = [_lightgbm(X, y, held_out, alpha=level, **settings) for level in _FITTED_LEVELS]
     # Straight lines between the fitted levels, on the normal scale.
     spread = [
         np.interp(stats.norm.ppf(LEVELS), stats.norm.ppf(_FITTED_LEVELS), unit)
@@ -72,7 +77,7 @@ def make_quantile_forest(min_samples_leaf=1):
 
 
 def quantile_forest(X, y, X_test, min_samples_leaf=1):
-    X, X_test = as_numbers(X), as_numbers(X_test)
+    X, X_test = _filled(X), _filled(X_test)
     forest = make_quantile_forest(min_samples_leaf).fit(X, y)
 
     def out_of_bag():
@@ -89,7 +94,7 @@ def quantile_forest_leaf5(X, y, X_test):
 def ngboost(X, y, X_test):
     from ngboost import NGBRegressor
 
-    X, X_test = (np.nan_to_num(as_numbers(rows), nan=-1) for rows in (X, X_test))
+    X, X_test = _filled(X), _filled(X_test)
     held_out = _folds(len(y)) == 0
     model = NGBRegressor(n_estimators=1_000, learning_rate=0.03, verbose=False, random_state=0)
     model.fit(X[~held_out], y[~held_out], X[held_out], y[held_out], early_stopping_rounds=_PATIENCE)

@@ -168,15 +168,14 @@ def test_small_tables_give_proper_distributions(n_rows, share_of_zeros):
         assert np.isfinite(predicted.logpdf(y)).all()
 
 
-def test_the_forest_gets_the_weight_where_modes_stay_put():
+def test_modes_that_stay_put_are_not_smeared():
     rng, X = features()
-    smooth = 5 * X.sum(axis=1) + 0.2 * rng.normal(size=len(X))
-    fixed = rng.normal(np.array([0, 3, 10])[rng.binomial(2, X[:, 0])], 0.1)
-    shares = [
-        bq.DistributionRegressor(random_state=0).fit(X, y).forest_share_ for y in (smooth, fixed)
-    ]
-    assert shares[0] <= 0.3
-    assert shares[1] >= 0.6
+    modes = np.array([0, 3, 10])
+    y = rng.normal(modes[rng.binomial(2, X[:, 0])], 0.1)
+    predicted, y = predict_rest(bq.DistributionRegressor(random_state=0), X, y)
+    shares = stats.binom.pmf([0, 1, 2], 2, X[N_TRAIN:, :1])
+    truth = (shares * stats.norm.pdf(y[:, None], modes, 0.1)).sum(axis=1)
+    assert np.mean(np.log(truth) - predicted.logpdf(y)) < 0.1
 
 
 @over(BOOSTED)
