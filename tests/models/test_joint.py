@@ -194,6 +194,13 @@ def test_many_outcomes_and_many_levels():
     assert_allclose(((drawn["id"] < 100) & (drawn["y7"] <= 0)).mean(axis=1), low, atol=0.04)
 
 
+def test_a_large_table_is_shared_out_among_the_trees(monkeypatch):
+    monkeypatch.setattr("bosquet.models.joint_model._MOST_ROWS_PER_TREE", 100)
+    for options, n_rows in [({}, 100), ({"max_samples": 0.5}, 150), ({"bootstrap": False}, 300)]:
+        model = bq.PartitionForest(1, random_state=0, **options).fit(X, Y)
+        assert model.fitted_.model.notes[0, 2] == n_rows
+
+
 def test_reading_a_tree():
     model = PartitionTree(max_leaf_nodes=8).fit(X, Y)
     text = model.to_text()

@@ -24,8 +24,9 @@ from bosquet.engine.partition_tree import (
     make_outcomes,
 )
 from bosquet.engine.trees import Trees, join_trees
-from bosquet.models.bagging import Bag
+from bosquet.models.bagging import Bag, Bagging
 from bosquet.models.joint_smoothing import UnseenRows, choose_joint_smoothing
+from bosquet.models.parameters import count_rows
 from bosquet.models.partition_model import (
     BLUR_PER_ROOT_SPAN,
     OutcomeCells,
@@ -36,6 +37,11 @@ from bosquet.models.partition_model import (
 )
 from bosquet.models.smoothing import Smoothing
 from bosquet.models.training import Encoder, Rows
+
+# Both sides of an outcome split keep every row, so a tree costs about its rows times its boxes.
+# These bound the two. For the same time, fewer rows in finer boxes scored better than all in few.
+_MOST_ROWS_PER_TREE = 20_000
+_ROWS_PER_UNIT_OF_BOX = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +112,13 @@ def declared_outcomes(outcome: Any, targets: Sequence[Target]) -> list[Outcome]:
     return [declared_outcome(by_name.get(target.name, "auto"), target) for target in targets]
 
 
+def _capped(bagging: Bagging, n_rows: int) -> Bagging:
+    """The bagging, with a limit on each tree's rows unless the user has chosen how to draw them."""
+    is_default = bagging.bootstrap == "auto" and bagging.max_samples is None
+    is_large = 0.8 * n_rows > _MOST_ROWS_PER_TREE
+    return replace(bagging, max_samples=_MOST_ROWS_PER_TREE) if is_default and is_large else bagging
+
+
 def _recipe(plan: PartitionPlan, encoder: Encoder, rows: Rows, settled: Sequence[Any]) -> Recipe:
     """The recipe of one outcome, a number if there is any, with all the outcomes in its place."""
     columns, row_cells = zip(*settled, strict=True)
@@ -115,6 +128,14 @@ def _recipe(plan: PartitionPlan, encoder: Encoder, rows: Rows, settled: Sequence
     recipe = recipe._replace(outcomes=outcomes)
     if plan.smoothing == 0:
         return recipe
+    if plan.min_samples_split == "auto":
+        size = plan.bagging.max_samples
+        share = 1.0 if size is None else count_rows(size, len(rows)) / len(rows)
+        weight = share * float(rows.row_weights.sum())
+        least = weight * (len(columns) - 1) / _ROWS_PER_UNIT_OF_BOX
+        recipe = recipe._replace(
+            min_inside=max(recipe.min_inside if plan.is_single else 1.5, least)
+        )
     # Only splits of the outcomes can show how they go together, so these come before features.
     if plan.is_single:
         return recipe._replace(worth=OutcomeWorth(1.0, 0.1))
@@ -132,6 +153,7 @@ def fit_joint_model(
     validation: tuple[NDArray[Any], Sequence[Target]] | None,
 ) -> tuple[JointModel, NDArray[np.float64]]:
     """The model, and the gain of each feature. `validation` is encoded features and targets."""
+    plan = replace(plan, bagging=_capped(plan.bagging, len(rows)))
     settled = [
         settle_outcome(declared, replace(rows, target=target), plain=plan.smoothing == 0)
         for declared, target in zip(declared_outcomes(outcome, targets), targets, strict=True)
