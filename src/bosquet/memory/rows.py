@@ -1,0 +1,111 @@
+"""A trace as rows to learn from: labels, three purged periods, and what to resample together."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bosquet.memory.features import FeatureSet, as_frame, make_features, window_sums
+from bosquet.memory.trace import MISSING, Trace, read_counts
+
+_WARM_UP = 100
+_TEST_STEPS = 200
+_STEPS_A_HORIZON = 15
+_FEWEST_STEPS = 100
+_ALIKE = 0.5
+_FEWEST_RUNS = 4
+
+
+class Periods(NamedTuple):
+    train: range
+    validation: range
+    test: range
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One row for each step and region of a period whose future is known."""
+
+    X: Any  # A pandas frame.
+    hot: NDArray[np.bool_]
+    weights: NDArray[np.float64]
+    steps: NDArray[np.intp]
+    regions: NDArray[np.intp]
+
+    def take(self, rows: NDArray[Any]) -> "Rows":
+        arrays = self.hot, self.weights, self.steps, self.regions
+        return Rows(self.X.iloc[rows], *(array[rows] for array in arrays))
+
+
+def _check_horizon(horizon: Any) -> None:
+    if not isinstance(horizon, Integral) or horizon < 1:
+        raise ValueError(f"horizon must be a whole number of at least 1, not {horizon!r}.")
+
+
+def make_labels(counts: ArrayLike, horizon: int = 10) -> NDArray[np.int8]:
+    """1 if the region is touched in the next `horizon` steps, else 0; -1 if one is unobserved."""
+    _check_horizon(horizon)
+    given = read_counts(counts)
+    labels = np.full(given.shape, MISSING, dtype=np.int8)
+    is_known = window_sums(given < 0, horizon + 1)[horizon:] == 0
+    labels[:-horizon] = np.where(is_known, window_sums(given > 0, horizon)[horizon:] > 0, MISSING)
+    return labels
+
+
+def split_steps(n_steps: int, horizon: int = 10) -> Periods:
+    """The steps to train, validate and test on. No label looks into the next period."""
+    _check_horizon(horizon)
+    if n_steps < (fewest := max(_STEPS_A_HORIZON * horizon, _FEWEST_STEPS)):
+        raise ValueError(
+            f"The trace is too short: looking {horizon:,} ahead takes at least {fewest:,} steps, "
+            f"and it has {n_steps:,}. Record for longer."
+        )
+    test = n_steps - max(n_steps // 10, min(n_steps // 5, _TEST_STEPS))
+    validation = test - n_steps // 5
+    return Periods(
+        range(min(n_steps // 20, _WARM_UP), validation - horizon),
+        range(validation, test - horizon),
+        range(test, n_steps - horizon),
+    )
+
+
+def make_rows(
+    trace: Trace, horizon: int = 10, feature_set: FeatureSet = "rhythm"
+) -> tuple[Rows, Rows, Rows]:
+    """The training, validation and test rows, weighted by bytes."""
+    return rows_from(trace, make_features(trace.counts, feature_set), horizon)
+
+
+def rows_from(trace: Trace, features: NDArray[np.float32], horizon: int) -> tuple[Rows, Rows, Rows]:
+    periods, labels = split_steps(trace.n_steps, horizon), make_labels(trace.counts, horizon)
+    sizes = np.ones(trace.n_regions) if trace.sizes is None else trace.sizes / trace.sizes.mean()
+
+    def rows_of(period: range) -> Rows:
+        steps, regions = np.nonzero(labels[period.start : period.stop] != MISSING)
+        steps += period.start
+        X = as_frame(features[steps, regions])
+        return Rows(X, labels[steps, regions] == 1, sizes[regions], steps, regions)
+
+    return rows_of(periods.train), rows_of(periods.validation), rows_of(periods.test)
+
+
+def find_runs(counts: NDArray[np.int32]) -> NDArray[np.intp]:
+    """A number for each region, shared by neighbours that are mostly touched in the same steps."""
+    touched = counts > 0
+    share = touched.mean(axis=0)
+    covariance = (touched[:, 1:] & touched[:, :-1]).mean(axis=0) - share[1:] * share[:-1]
+    spread = np.sqrt(share * (1 - share))
+    are_copies = (touched[:, 1:] == touched[:, :-1]).all(axis=0)
+    are_alike = are_copies | (covariance > _ALIKE * spread[1:] * spread[:-1])
+    return np.r_[0, np.cumsum(~are_alike)]
+
+
+def resampling_groups(trace: Trace, rows: Rows) -> tuple[NDArray[np.intp], str]:
+    """The rows that a bootstrap must keep together, and what those groups are."""
+    runs = find_runs(trace.counts)[rows.regions]
+    if len(np.unique(runs)) >= _FEWEST_RUNS:
+        return runs, "runs of adjacent regions"
+    elapsed = rows.steps - rows.steps.min()
+    return elapsed * _FEWEST_RUNS // (elapsed.max() + 1), "stretches of time"
