@@ -1,0 +1,44 @@
+"""The prediction of a model that has no features, for every row alike."""
+
+from typing import Any
+
+import numpy as np
+
+from bosquet.data.bins import sample_rows
+from bosquet.data.outcomes import Categorical
+from bosquet.inspection.features import take_rows
+from bosquet.inspection.measures import Floats, classes_of, final_model, kind_of
+from bosquet.models.partition import PartitionForest
+
+_MOST_ROWS = 20_000
+_N_TREES = 10
+
+
+def _can_hold(outcome: Any, values: Any) -> Any:
+    if isinstance(outcome, Categorical):
+        levels = set(outcome.levels)
+        return np.array([value in levels for value in values.tolist()])
+    return ~outcome.excludes(values.astype(np.float64))
+
+
+def class_shares(codes: Any, weights: Floats, n_classes: int) -> Floats:
+    return np.bincount(codes + 1, weights, n_classes + 1)[None, 1:] / weights.sum()
+
+
+def predict_without_features(model: Any, truth: Any, weights: Floats) -> Any:
+    """One row, in the form of the model's own predictions, learned from the outcomes `truth`."""
+    kind = kind_of(model)
+    if kind == "number":
+        return np.array([[np.average(truth, weights=weights)]])
+    if kind in ("probabilities", "label"):
+        return class_shares(truth, weights, len(classes_of(model)))
+    outcome = final_model(model).outcome_  # Densities compare only on one measure.
+    pairs = [(outcome[n], truth[n]) for n in outcome] if kind == "joint" else [(outcome, truth)]
+    fits = np.all([weights > 0, *(_can_hold(*pair) for pair in pairs)], axis=0)
+    if not len(rows := np.flatnonzero(fits)):
+        raise ValueError(f"No value of y is one that the model's outcome, {outcome}, can take.")
+    if (sample := sample_rows(len(rows), _MOST_ROWS)) is not None:
+        rows = rows[sample]
+    forest = PartitionForest(_N_TREES, outcome=outcome, random_state=0, n_jobs=1)
+    forest.fit(np.zeros((len(rows), 1)), take_rows(truth, rows), weights[rows])
+    return forest.predict_distribution(np.zeros((1, 1)))

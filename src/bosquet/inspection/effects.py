@@ -1,0 +1,110 @@
+"""How a model's predictions move when one feature is changed and the others are held."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bosquet.data.bins import sample_rows
+from bosquet.data.columns import Cells, Kind
+from bosquet.data.tables import quote_names
+from bosquet.distributions import CategoricalDistribution, arguments
+from bosquet.inspection import measures
+from bosquet.inspection.features import Features, Indices
+from bosquet.inspection.measures import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_LEVELS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """Mean predictions over some rows, with a feature set to each of `values` in turn."""
+
+    feature: str
+    kind: Kind
+    values: list[Any]  # Levels or numbers; dates and durations are in seconds.
+    curves: Floats  # (values, labels)
+    labels: list[Any]  # Quantile levels, classes, or just "prediction".
+    quantity: str  # "quantiles", "probability" or "prediction"
+    outcome: str
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each value."""
+        import pandas as pd
+
+        return pd.DataFrame(self.curves, pd.Index(self.values, name=self.feature), self.labels)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the curves; quantiles as bands round the middle one."""
+        from bosquet.inspection.plotting import plot_effect
+
+        return plot_effect(self, ax)
+
+
+def _rows_to_try(cells: Cells, n_values: int) -> Indices:
+    """Rows that hold the commonest levels, or values that span all but the outer 1% each side."""
+    rows = np.flatnonzero(cells.present())
+    distinct, first, counts = np.unique(cells.values[rows], return_index=True, return_counts=True)
+    if cells.kind == "category":
+        return rows[first[np.argsort(-counts, kind="stable")[: min(n_values, _MOST_LEVELS)]]]
+    if len(distinct) <= n_values:
+        return rows[first]
+    # Half by rank, to follow the rows, and half at even steps, to leave no long stretch bare.
+    by_rank = np.searchsorted(counts.cumsum(), np.linspace(0.01, 0.99, n_values // 2) * len(rows))
+    low, high = distinct[by_rank[[0, -1]]].tolist()
+    steps = np.linspace(low, high, n_values - len(by_rank) + 2)[1:-1]
+    return rows[first[np.union1d(by_rank, np.searchsorted(distinct[:-1], steps))]]
+
+
+def feature_effect(
+    model: Any,
+    X: Any,
+    feature: str | int,
+    quantiles: Any = (0.05, 0.25, 0.5, 0.75, 0.95),
+    *,
+    outcome: str | None = None,
+    n_values: int = 30,
+    max_rows: int = 200,
+) -> Effect:
+    """Set one feature to a range of its values in up to `max_rows` rows, and average the results.
+
+    They are `quantiles` for a distribution, probabilities for a label, and otherwise the
+    prediction. A model of several outcomes needs the name of one as `outcome`.
+    """
+    for name, number, least in (("n_values", n_values, 4), ("max_rows", max_rows, 1)):
+        if not isinstance(number, Integral) or number < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, not {number!r}.")
+    features, kind = Features(X, model), measures.kind_of(model) or "number"
+    position, final = features.find(feature, "feature"), measures.final_model(model)
+    if kind == "joint" and outcome not in final.outcome_:
+        raise ValueError(f"outcome must be one of {quote_names(list(final.outcome_))}.")
+    cells, name = features.cells(position), features.names[position]
+    if not len(donors := _rows_to_try(cells, n_values)):
+        raise ValueError(f"Column {name!r} has no values to try.")
+    sample = sample_rows(features.n_rows, max_rows)
+    rows = np.arange(features.n_rows) if sample is None else sample
+    table = features.mixed(np.tile(rows, len(donors)), [position], donors.repeat(len(rows)))
+    predicted = measures.predict(model, table, kind)
+    predicted = predicted.marginal(outcome) if kind == "joint" else predicted
+    if kind == "number":
+        quantity, labels = "prediction", ["prediction"]
+    elif isinstance(predicted, np.ndarray):
+        quantity, labels = "probability", measures.classes_of(model).tolist()
+    elif isinstance(predicted, CategoricalDistribution):
+        quantity, labels, predicted = (
+            "probability",
+            predicted.levels.tolist(),
+            predicted.probabilities,
+        )
+    else:
+        levels = np.unique(arguments.unit_levels(quantiles, "quantiles"))
+        quantity, labels, predicted = "quantiles", levels.tolist(), predicted.quantile(levels)
+    values = cells.values[donors].tolist()
+    values = [cells.levels[code] for code in values] if cells.kind == "category" else values
+    curves = predicted.reshape(len(donors), len(rows), len(labels)).mean(axis=1)
+    outcome = outcome or getattr(final, "outcome_name_", "y")
+    return Effect(name, cells.kind, values, curves, labels, quantity, outcome)

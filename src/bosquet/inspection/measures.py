@@ -1,0 +1,212 @@
+"""Scores that are a mean over rows, so that each row's part in them is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import check_scoring
+
+from bosquet import metrics
+from bosquet.data.outcomes import Categorical, numbers_of
+from bosquet.data.targets import match_columns, read_target, read_weights
+from bosquet.inspection.features import Indices, take_rows
+from bosquet.models.point import codes_among
+from bosquet.models.wrapped import predict_distribution
+
+Floats = NDArray[np.float64]
+# As in scikit-learn's log loss: one row of probability 0 must not hide all the others.
+_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
+
+
+def final_model(model: Any) -> Any:
+    """The estimator at the end of pipelines and searches."""
+    while hasattr(model, "steps") or hasattr(model, "best_estimator_"):
+        model = model[-1] if hasattr(model, "steps") else model.best_estimator_
+    return model
+
+
+def kind_of(model: Any) -> str | None:
+    """What a model predicts: "joint", "distribution", "probabilities", "label" or "number"."""
+    outcome = getattr(final_model(model), "outcome_", None)
+    if isinstance(outcome, dict):
+        return "joint"
+    if isinstance(outcome, Categorical):
+        return "probabilities"
+    if outcome is not None:
+        return "distribution"
+    if hasattr(model, "__sklearn_tags__") and is_classifier(model):
+        return "probabilities" if hasattr(model, "predict_proba") else "label"
+    return "number" if hasattr(model, "__sklearn_tags__") and is_regressor(model) else None
+
+
+def classes_of(model: Any) -> NDArray[Any]:
+    if hasattr(model, "classes_"):
+        return np.asarray(model.classes_)
+    return final_model(model).fitted_.model.classes
+
+
+def predict(model: Any, X: Any, kind: str | None) -> Any:
+    """A distribution, or else a (rows, columns) array of numbers or of class probabilities."""
+    if kind in ("joint", "distribution"):
+        return predict_distribution(model, X)
+    if kind == "number":
+        return np.asarray(model.predict(X), np.float64).reshape(-1, 1)
+    if kind == "label":
+        return (np.asarray(model.predict(X))[:, None] == classes_of(model)).astype(np.float64)
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X), np.float64)
+    return predict_distribution(model, X).probabilities  # type: ignore[attr-defined]
+
+
+def class_codes(classes: NDArray[Any], y: Any, n_rows: int, weights: Any = None) -> Indices:
+    """Each row's index into `classes`; -1 for a label that is not one of them."""
+    target = read_target(y, n_rows, weights)
+    codes = codes_among(classes, target)
+    if (codes < 0).all() and isinstance(target.values[0], str) != isinstance(classes[0], str):
+        raise ValueError(
+            f"The target {target.name!r} holds {target.values[:1].tolist()[0]!r}, but the "
+            f"model's classes are like {classes[:1].tolist()[0]!r}."
+        )
+    return codes
+
+
+def read_truth(model: Any, y: Any, n_rows: int, weights: Floats | None) -> Any:
+    """y as the losses take it: numbers, indices of classes, or a dict of columns."""
+    kind = kind_of(model)
+    if kind == "joint":
+        columns = match_columns(y, list(final_model(model).outcome_))
+        return {n: read_target(each, n_rows, weights, n).values for n, each in columns.items()}
+    if kind in ("probabilities", "label"):
+        return class_codes(classes_of(model), y, n_rows, weights)
+    return numbers_of(read_target(y, n_rows, weights))
+
+
+def log_loss(predicted: Any, truth: Any) -> Floats:
+    if not isinstance(predicted, np.ndarray):
+        return -predicted.logpdf(truth)
+    given = predicted.reshape(-1)[np.arange(len(truth)) * predicted.shape[1] + truth]
+    return -np.log(np.maximum(given * (truth >= 0), _LEAST_PROBABILITY))
+
+
+def crps(predicted: Any, truth: Any) -> Floats:
+    return predicted.crps(truth)
+
+
+def squared_error(predicted: Any, truth: Any) -> Floats:
+    return (_centre(predicted) - truth) ** 2
+
+
+def absolute_error(predicted: Any, truth: Any) -> Floats:
+    return np.abs(_centre(predicted) - truth)
+
+
+def mistakes(predicted: Any, truth: Any) -> Floats:
+    return (predicted.argmax(axis=1) != truth).astype(np.float64)
+
+
+def _centre(predicted: Any) -> Floats:
+    return predicted[:, 0] if isinstance(predicted, np.ndarray) else predicted.mean()
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A score: `best` less the mean loss, which R² first divides by the variance of y."""
+
+    name: str
+    loss: Callable[[Any, Any], Floats]
+    kinds: tuple[str, ...]  # Of the models that it suits.
+    best: float = 0.0
+
+
+_NUMBERS = "number", "distribution"
+_R2 = Measure("R²", squared_error, _NUMBERS, 1.0)
+# For each kind of model, the first that suits it is the default.
+_MEASURES: dict[Any, Measure] = {
+    metrics.crps_scorer: Measure("CRPS", crps, ("distribution",)),
+    "neg_log_loss": Measure("log loss", log_loss, ("probabilities",)),
+    metrics.log_density_scorer: Measure("log loss", log_loss, ("distribution", "joint")),
+    "r2": _R2,
+    "accuracy": Measure("accuracy", mistakes, ("probabilities", "label"), 1.0),
+    "neg_mean_squared_error": Measure("mean squared error", squared_error, _NUMBERS),
+    "neg_mean_absolute_error": Measure("mean absolute error", absolute_error, _NUMBERS),
+}
+
+
+class Judge:
+    """Scores a model on some outcomes: row by row if there is a `measure`, else by a scorer."""
+
+    def __init__(self, model: Any, y: Any, n_rows: int, scoring: Any, sample_weight: Any) -> None:
+        if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+            raise ValueError(f"scoring must be one scorer or its name, not {scoring!r:.80}.")
+        self.kind, self._y = kind_of(model), y
+        self._given_weights = weights = read_weights(sample_weight, n_rows)
+        self.weights = np.ones(n_rows) if weights is None else weights / weights.max()
+        self.weights /= self.weights.sum()
+        if self.kind != "joint" and getattr(y, "shape", ())[1:] not in ((), (1,)):
+            if final_model(model).__module__.startswith("bosquet."):
+                read_target(y, n_rows)  # Refuses several columns.
+            self.kind = None
+        suited = [each for key, each in _MEASURES.items() if scoring in (None, key)]
+        self.measure = next((each for each in suited if self.kind in each.kinds), None)
+        if self.measure and self.measure.loss is mistakes and not _predicts_likeliest(model):
+            self.kind = "label"
+        if self.measure is None:
+            self._scorer = check_scoring(model, scoring)
+            self.name = scoring if isinstance(scoring, str) else "score"
+            return
+        self.name = self.measure.name
+        self.truth = read_truth(model, y, n_rows, weights)
+        # Each row's share of what the mean loss is divided by.
+        self.unit, self.unit_shares = 1.0, self.weights
+        if self.measure is _R2:
+            centred = self.truth - self.truth[self.weights.argmax()]
+            spread = self.weights * (centred - self.weights @ centred) ** 2
+            if spread.any():
+                self.unit, self.unit_shares = float(spread.sum()), spread / spread.sum()
+            else:  # R² of a constant is undefined.
+                self.measure = _MEASURES["neg_mean_squared_error"]
+                self.name = self.measure.name
+
+    def losses(self, predicted: Any, rows: Indices) -> Floats:
+        """The loss of each prediction, which is for the outcome in that one of `rows`."""
+        assert self.measure is not None
+        losses = self.measure.loss(predicted, take_rows(self.truth, rows))
+        if self._given_weights is not None:
+            losses[self.weights[rows] == 0] = 0
+        return losses / self.unit
+
+    def total(self, losses: Floats) -> float:
+        """The score, from every row's loss."""
+        assert self.measure is not None
+        if n_bad := np.count_nonzero(~np.isfinite(losses)):
+            raise ValueError(
+                f"The model's {self.name} is not finite in {n_bad:,} of {len(losses):,} rows, "
+                "so no change in it can be measured. Choose another scoring."
+            )
+        return self.measure.best - float(self.weights @ losses)
+
+    def call(self, model: Any, X: Any, rows: Indices | None = None) -> float:
+        """The scorer's verdict on X, which holds all rows or those in `rows`."""
+        y, weights = self._y, self._given_weights
+        if rows is not None:
+            y, weights = take_rows(y, rows), None if weights is None else weights[rows]
+        extra = {} if weights is None else {"sample_weight": weights}
+        return float(self._scorer(model, X, y, **extra))
+
+    def parts(self) -> list[Indices]:
+        """Even parts of the rows, for the spread of a score that is no mean over rows."""
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self.weights))
+        n_parts = min(10, len(rows) // 10)
+        if self.kind in ("probabilities", "label"):  # A score such as AUC needs every class.
+            labels = read_target(self._y, len(self.weights), self._given_weights).values[rows]
+            _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+            rows, n_parts = rows[np.argsort(codes, kind="stable")], min(n_parts, counts.min())
+        return [rows[part::n_parts] for part in range(n_parts)] if n_parts > 1 else []
+
+
+def _predicts_likeliest(model: Any) -> bool:
+    """Others' `predict` may follow a threshold, or a rule apart from their probabilities."""
+    return bool(final_model(model).__module__.startswith("bosquet."))

@@ -1,0 +1,34 @@
+"""An account of what each feature is taken to be, exactly as a model sees it."""
+
+import numpy as np
+
+from bosquet.data.schema import Column, Schema
+from bosquet.inspection.text import count
+
+_MOST_COLUMNS_SHOWN = 60
+
+
+def describe_columns(schema: Schema, encoded: np.ndarray) -> tuple[list[str], list[list[str]]]:
+    """The headings and the rows of a table. All its columns but the last are text."""
+    described = list(zip(schema.columns, encoded.T, strict=True))
+    if len(described) > _MOST_COLUMNS_SHOWN:  # Plain numbers are the least likely to surprise.
+        described.sort(key=lambda pair: pair[0].kind == "number")
+    lines = [_describe(*pair) for pair in described[:_MOST_COLUMNS_SHOWN]]
+    if rest := [column.kind for column, _ in described[_MOST_COLUMNS_SHOWN:]]:
+        lines.append([f"and {len(rest):,} more", ", ".join(sorted(set(rest))), "", ""])
+    return ["Column", "Read as", "Values", "Gaps"], lines
+
+
+def _describe(column: Column, encoded: np.ndarray) -> list[str]:
+    values = encoded[np.isfinite(encoded)]
+    if not len(values):
+        summary = "unused: empty, or no level is common"
+    elif column.kind == "category":
+        shown = ", ".join(f"{level!s:.20}" for level in column.levels[:3])
+        summary = f"{count(len(column.levels), 'level')}: {shown}" + ", ..." * (
+            len(column.levels) > 3
+        )
+    else:
+        summary = f"{column.format(values.min())} to {column.format(values.max())}"
+    n_gaps = len(encoded) - len(values)
+    return [column.name, column.kind, summary, f"{n_gaps:,}" if n_gaps else ""]

@@ -1,0 +1,69 @@
+"""What the figures amount to, in sentences. None claims more than its interval allows."""
+
+import numpy as np
+
+from bosquet.inspection import Evaluation, Importance
+from bosquet.inspection.calibration import LEVELS
+from bosquet.inspection.text import visible
+
+_TOLERANCE = 0.02  # A smaller gap between a chance and a frequency is not worth a warning.
+_FEWEST_ROWS = 50
+
+
+def on_skill(result: Evaluation) -> str:
+    score = next(iter(result.scores.values()))
+    other = "a guess that ignores every column"
+    if not np.isfinite(score.value):
+        return "Some outcomes were given no chance at all, so the model's score is infinite."
+    if not score.difference.significant:
+        return f"These rows do not show that the model is better than {other}."
+    if (score.difference.difference < 0) != score.is_loss:
+        return f"On these rows the model is worse than {other}."
+    if "accuracy" in result.scores:
+        right = result.scores["accuracy"]
+        return (
+            f"The model beats {other}. Its likeliest label is right in {right.value:.1%} of rows, "
+            f"against {right.baseline:.1%} for the commonest label."
+        )
+    if score.name == "log_loss":  # A density's log has no natural zero, so no share can be given.
+        return f"The model beats {other}."
+    return f"The model's error is {1 - score.value / score.baseline:.0%} below that of {other}."
+
+
+def on_calibration(result: Evaluation) -> str | None:
+    if (result.coverage or result.reliability) and result.n_rows < _FEWEST_ROWS:
+        return "There are too few rows to tell whether its chances can be trusted."
+    if coverage := result.coverage:
+        at = LEVELS.index(0.9)
+        said, seen = coverage.predicted[at], coverage.observed[at]
+        verdict = "which is about right"
+        if said > max(coverage.high[at], seen + _TOLERANCE):
+            verdict = "so it is surer than it should be"
+        elif said < min(coverage.low[at], seen - _TOLERANCE):
+            verdict = "so they are wider than they need be"
+        return (
+            f"Ranges to which it gave a {said:.0%} chance held {seen:.1%} of outcomes, {verdict}."
+        )
+    if curve := result.reliability:
+        gaps = np.abs(curve.observed - curve.predicted)
+        # Three standard errors, since the worst of several bins is picked.
+        by_chance = 3 * np.sqrt(curve.predicted * (1 - curve.predicted) / curve.n_rows)
+        is_off = gaps > np.maximum(by_chance + 1 / curve.n_rows, _TOLERANCE)
+        if not is_off.any():
+            return (
+                "Its chances agree with how often things happened, as far as these rows can tell."
+            )
+        at = int(np.argmax(gaps * is_off))
+        return (
+            f"Its chances are off in places: where it gave {curve.predicted[at]:.0%} that "
+            f"{result.event}, that was so in {curve.observed[at]:.0%} of rows."
+        )
+    return None
+
+
+def on_importance(importance: Importance) -> str:
+    clear = [at for at, member in importance.ranking() if not member and importance.low[at] > 0]
+    if not clear:
+        return "No column clearly helps it on these rows."
+    first, *rest = (f"“{visible(importance.names[at], 60)}”" for at in clear[:3])
+    return f"It relies most on {first}" + (f", then on {' and '.join(rest)}." if rest else ".")
