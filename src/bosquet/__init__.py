@@ -4,6 +4,13 @@ from bosquet import datasets, metrics
 from bosquet.data.outcomes import Categorical, Continuous, Integer
 from bosquet.distributions import Distribution, JointDistribution
 from bosquet.export import check_c, export_c, footprint, run_program
+from bosquet.inspection import (
+    correlated_groups,
+    evaluate,
+    feature_effect,
+    permutation_importance,
+    refit_importance,
+)
 from bosquet.models.boosting import BoostingClassifier, BoostingRegressor
 from bosquet.models.cart import ForestClassifier, ForestRegressor, TreeClassifier, TreeRegressor
 from bosquet.models.conformal import conformalize
@@ -16,6 +23,7 @@ from bosquet.models.partition import (
     PartitionTreeClassifier,
 )
 from bosquet.models.wrapped import predict_distribution
+from bosquet.report import write_report
 from bosquet.selection import (
     PurgedTimeSplit,
     best_threshold,
@@ -50,14 +58,20 @@ __all__ = [
     "check_c",
     "compare",
     "conformalize",
+    "correlated_groups",
     "datasets",
     "decide",
+    "evaluate",
     "export_c",
+    "feature_effect",
     "footprint",
     "load",
     "mean_cost",
     "metrics",
+    "permutation_importance",
     "predict_distribution",
+    "refit_importance",
     "run_program",
     "smallest_model",
+    "write_report",
 ]
