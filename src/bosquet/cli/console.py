@@ -10,6 +10,9 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from bosquet.inspection.text import count as count
+from bosquet.inspection.text import visible
+
 
 class _Console(Console):
     def __init__(self, stderr: bool = False) -> None:
@@ -28,9 +31,8 @@ def drop_output() -> None:
 
 def _printable(text: str) -> str:
     """One line without control codes, in characters that the terminal has."""
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "", style: str | None = None) -> None:
@@ -58,11 +60,6 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], n_text: i
         table.add_row(*map(_printable, row))
     _Console().print(table)
     say()
-
-
-def count(number: int, noun: str) -> str:
-    """A count with its noun: "1 row", "1,200 rows"."""
-    return f"{number:,} {noun}" + "s" * (int(number) != 1)
 
 
 def on_terminal() -> bool:

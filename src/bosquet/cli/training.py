@@ -13,13 +13,13 @@ from bosquet.cli.reading.frames import read_for_fit
 from bosquet.cli.reading.names import find_columns
 from bosquet.cli.reading.source import open_source
 from bosquet.data.columns import Kind
-from bosquet.data.schema import Column, infer_schema
+from bosquet.data.schema import infer_schema
 from bosquet.data.tables import quote_names
 from bosquet.data.targets import read_target, read_weights
+from bosquet.report.columns import describe_columns
 
 # What programs write for a missing label. "None" and "-" are often labels in their own right.
 _NO_LABEL = ("na", "n/a", "#n/a", "<na>", "nan", "null")
-_MOST_COLUMNS_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -139,26 +139,4 @@ def _usable(rows: Rows, roles: Roles) -> Rows:
 
 def show_columns(rows: Rows) -> None:
     """Print what each feature is taken to be, exactly as the model will see it."""
-    schema, encoded = infer_schema(rows.X, weights=rows.weights)
-    described = list(zip(schema.columns, encoded.T, strict=True))
-    if len(described) > _MOST_COLUMNS_SHOWN:  # Plain numbers are the least likely to surprise.
-        described.sort(key=lambda pair: pair[0].kind == "number")
-    lines = [_describe(*pair) for pair in described[:_MOST_COLUMNS_SHOWN]]
-    if rest := [column.kind for column, _ in described[_MOST_COLUMNS_SHOWN:]]:
-        lines.append([f"and {len(rest):,} more", ", ".join(sorted(set(rest))), "", ""])
-    show_table(["Column", "Read as", "Values", "Gaps"], lines, n_text=3)
-
-
-def _describe(column: Column, encoded: np.ndarray) -> list[str]:
-    values = encoded[np.isfinite(encoded)]
-    if not len(values):
-        summary = "unused: empty, or no level is common"
-    elif column.kind == "category":
-        shown = ", ".join(f"{level!s:.20}" for level in column.levels[:3])
-        summary = f"{count(len(column.levels), 'level')}: {shown}" + ", ..." * (
-            len(column.levels) > 3
-        )
-    else:
-        summary = f"{column.format(values.min())} to {column.format(values.max())}"
-    n_gaps = len(encoded) - len(values)
-    return [column.name, column.kind, summary, f"{n_gaps:,}" if n_gaps else ""]
+    show_table(*describe_columns(*infer_schema(rows.X, weights=rows.weights)), n_text=3)
