@@ -217,5 +217,6 @@ def test_version_and_help(run):
 def test_demo(run, tmp_path):
     status, report, errors = run("demo --rows 2000")
     assert (status, errors) == (0, "") and "synthetic" in report
-    assert 84 < figures(report, "Inside the 90% interval")[0] < 98
+    assert 84 < float(report.split("Inside the 90% interval")[1].split("%")[0]) < 98
+    assert "rain_mm + rain_mm_backup" in (tmp_path / "bosquet-demo.html").read_text("utf-8")
     assert (tmp_path / "bosquet-demo.png").read_bytes().startswith(b"\x89PNG")

@@ -21,6 +21,10 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="PICTURE", help="Where to save the picture.")] = Path(
         "bosquet-demo.png"
     ),
+    report: Annotated[
+        Path | None,
+        typer.Option(metavar="PAGE.html", help="Where to save the report, if not by the picture."),
+    ] = None,
     rows: Annotated[
         int, typer.Option(min=100, metavar="N", help="How many deliveries to learn from.")
     ] = 20_000,
@@ -34,14 +38,16 @@ def demo(
     from bosquet.data.files import replacing
     from bosquet.datasets import make_deliveries
 
-    with replacing(out) as draft:
+    report = report or out.parent / f"{out.stem}.html"
+    with replacing(out) as draft, options.drafting_report(report, out) as page:
         train = Rows(*make_deliveries(rows, random_state=seed))
         test = Rows(*make_deliveries(rows // 4, random_state=seed + 1))
         say(f"{count(rows, 'synthetic delivery time')}, in minutes", "bold")
         say("The data is made up, so the true distribution of every order is known.")
         show_columns(train)
         model = make_model(DEFAULT_KIND, is_label=False, seed=seed).fit(train.X, train.y)
-        show_scores(model, train, test)
+        origin = "They are made-up deliveries that it did not learn from."
+        show_scores(model, train, test, seed, page, origin)
 
         columns = ["distance_km", "hour", "vehicle", "rain_mm"]
         orders = pd.DataFrame(_EXAMPLES.values(), index=list(_EXAMPLES), columns=columns)
@@ -50,6 +56,7 @@ def demo(
         _show_orders(orders, predicted)
         _draw(orders, predicted).savefig(draft, format=out.suffix[1:] or "png", dpi=130)
     say(f"Saved {out}: the predicted densities of these orders over the true ones.")
+    say(f"Saved {report}: scores, calibration, importance and effects. Open it in a browser.")
 
 
 def _show_orders(orders: Any, predicted: Any) -> None:

@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -21,6 +23,9 @@ DatesOption = Annotated[DateOrder | None, typer.Option(help="How to read a date 
 MissingOption = Annotated[
     list[str] | None, typer.Option(metavar="TEXT", help="Read this text as a gap. Repeatable.")
 ]
+ReportOption = Annotated[
+    Path | None, typer.Option(metavar="PAGE.html", help="Write a self-contained HTML report.")
+]
 
 
 @dataclass(frozen=True)
@@ -37,3 +42,19 @@ def protect_inputs(out: Path | None, *inputs: Path) -> None:
     for path in inputs:
         if out is not None and out.exists() and path.exists() and out.samefile(path):
             raise ValueError(f"--out {out} would overwrite the input {path}. Choose another name.")
+
+
+@contextmanager
+def drafting_report(report: Path | None, *others: Path) -> Iterator[Path | None]:
+    """Yield where to write the page, which becomes `report` if the block succeeds."""
+    from bosquet.data.files import replacing
+
+    if report is None:
+        yield None
+        return
+    for path in others:
+        is_linked = report.exists() and path.exists() and report.samefile(path)
+        if is_linked or report.resolve() == path.resolve():
+            raise ValueError(f"--report {report} would overwrite {path}. Choose another name.")
+    with replacing(report) as draft:
+        yield draft

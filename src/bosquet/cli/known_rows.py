@@ -1,0 +1,78 @@
+"""Rows with known outcomes, read as a fitted model expects them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bosquet.cli.console import count, progress
+from bosquet.cli.options import Spelling
+from bosquet.cli.reading.frames import read_blocks, read_for_fit
+from bosquet.cli.reading.names import Matcher, find_columns
+from bosquet.cli.reading.source import open_source
+from bosquet.cli.training import _NO_LABEL, Roles, Rows, _gaps, _usable
+from bosquet.data.columns import Kind
+
+
+def _levels_by_outcome(model: Any) -> dict[str, Any]:
+    """The labels of each outcome, or None for a number."""
+    outcomes = getattr(model, "outcome_", None)
+    if hasattr(model, "classes_"):
+        return {model.outcome_name_: model.classes_.tolist()}
+    outcomes = outcomes if isinstance(outcomes, dict) else {model.outcome_name_: outcomes}
+    return {name: getattr(outcome, "levels", None) for name, outcome in outcomes.items()}
+
+
+def _spelt_as(levels: Any, column: pd.Series) -> pd.Series:
+    """Labels as the model spells them. One that it does not know is kept, and counts as a miss."""
+    matcher, is_text = Matcher(map(str, levels)), isinstance(levels[0], str)
+
+    def respell(label: Any) -> Any:
+        at = matcher.find(str(label))
+        return levels[at] if at is not None else str(label) if is_text else label
+
+    return column.map({each: respell(each) for each in column.cat.categories}).astype("category")
+
+
+def read_known_rows(
+    path: Path, model: Any, targets: list[str] | None, weight: str | None, spelling: Spelling
+) -> Rows:
+    """The model's features and outcomes, without the rows that have no outcome or no weight."""
+    outcomes, schema = _levels_by_outcome(model), model.schema_
+    if targets and len(targets) != len(outcomes):
+        raise ValueError(f"The model predicts {count(len(outcomes), 'column')}: name each once.")
+    wanted = targets or list(outcomes)
+    with progress("Reading", None), open_source(path, [*schema.names, *wanted]) as source:
+        try:
+            places = find_columns(wanted, source.names, "--target" if targets else "the model")
+        except ValueError as error:
+            raise ValueError(
+                f"{error} Name the outcome with --target." if not targets else error
+            ) from None
+        weighing = find_columns([weight] if weight else [], source.names, "--weight")
+        if not source.n_rows:
+            raise ValueError(f"{path} has a header but no rows.")
+        kinds: dict[int, Kind | None] = dict.fromkeys(weighing, "number")
+        for at, levels in zip(places, outcomes.values(), strict=True):
+            kinds[at] = "number" if levels is None else "category"
+        known = read_for_fit(source, kinds, places, spelling)
+    # A source is read only once, so the features need one of their own.
+    with progress("Reading", None), open_source(path, [*schema.names, *wanted]) as source:
+        # A model without column names takes all the other columns, in order.
+        is_feature = [at not in kinds or schema.named for at in range(len(source.names))]
+        names = [name * keep for name, keep in zip(source.names, is_feature, strict=True)]
+        X = pd.concat(
+            read_blocks(replace(source, names=names), schema, spelling), ignore_index=True
+        )
+    y = pd.DataFrame(
+        {name: known[source.names[at]] for name, at in zip(outcomes, places, strict=True)}
+    )
+    for name, levels in outcomes.items():
+        y[name] = y[name] if levels is None else _spelt_as(levels, y[name])
+    weights = known[source.names[weighing[0]]].to_numpy() if weighing else None
+    rows = Rows(X, y if len(outcomes) > 1 else y.iloc[:, 0], weights)
+    for place, levels in enumerate(outcomes.values()):
+        as_written = any(str(level).lower() in _NO_LABEL for level in levels or ())
+        rows = rows.take(~_gaps(rows.each_target[place], as_written))
+    return _usable(rows, Roles(wanted, weight=weight))
