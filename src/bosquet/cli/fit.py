@@ -37,6 +37,7 @@ def fit(
     ] = None,
     ignore: Annotated[list[str] | None, _column_option("Leave out. Repeatable.")] = None,
     weight: Annotated[str | None, _column_option("How much each row counts.")] = None,
+    report: options.ReportOption = None,
     decimal: options.DecimalOption = None,
     dates: options.DatesOption = None,
     missing: options.MissingOption = None,
@@ -53,20 +54,28 @@ def fit(
         raise typer.BadParameter(message, param_hint="--model")
     options.protect_inputs(out, table)
 
-    from bosquet.cli.scoring import hold_out, show_scores
+    from bosquet.cli.scoring import FEWEST_ROWS, hold_out, show_scores
     from bosquet.cli.training import Roles, read_rows, show_columns
     from bosquet.data.files import replacing
 
-    with replacing(out) as draft:  # First, so that a bad path fails before the work is done.
+    # First, so that a bad path fails before the work is done.
+    with options.drafting_report(report, table, out) as page, replacing(out) as draft:
         roles = Roles(target, outcome, weight, categorical or (), ignore or ())
         rows = read_rows(table, roles, options.Spelling(decimal, dates, missing))
+        if report and len(rows.y) < FEWEST_ROWS:
+            raise ValueError(f"--report needs {FEWEST_ROWS} rows or more, to hold some out.")
         names = ", ".join(each.y.name for each in rows.each_target)
         say(f"{count(len(rows.y), 'row')} to predict {names} from", "bold")
         show_columns(rows)
         estimator = _make_model(model, rows, roles.outcomes, seed)
         if split := hold_out(rows, seed):
             train, test = split
-            show_scores(estimator.fit(train.X, train.y, sample_weight=train.weights), train, test)
+            estimator.fit(train.X, train.y, sample_weight=train.weights)
+            origin = (
+                f"They were held out of {table.name} while a trial model learned from the rest. "
+                "The saved model was then fitted on all rows."
+            )
+            show_scores(estimator, train, test, seed, page, origin)
             del split, train, test
         else:
             note("There are too few rows to hold some out, so the model is not scored.")
@@ -74,6 +83,8 @@ def fit(
         estimator.fit(rows.X, rows.y, sample_weight=rows.weights).save(draft)
     _summarise(estimator)
     say(f"Saved {out}: a {type(estimator).__name__} fitted on all {count(len(rows.y), 'row')}.")
+    if report:
+        say(f"Saved {report}: a report on the held-out rows.")
 
 
 def _make_model(kind: str, rows: Any, outcomes: list[str | None], seed: int) -> Any:
