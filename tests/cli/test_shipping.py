@@ -106,3 +106,17 @@ def test_a_failed_check_keeps_the_old_header(run, monkeypatch):
     assert (status, Path("m.h").read_text()) == (1, "old")
     assert "differs from Python" in errors
     assert files() == ["broken.h", "m.bosquet", "m.h", "t.csv"]
+
+
+def test_a_distribution_is_shrunk_and_exported(run):
+    status, report, _ = run(f"{SHRINK} --distribution --keep 0.8", Y)
+    model = bq.load("m.bosquet")
+    assert (status, type(model)) == (0, bq.PartitionBoosting)
+    assert f"in {bq.footprint(model).n_bytes:,} bytes" in report
+    assert "the model helps: it changes the CRPS" in report
+    status, report, _ = run("export m.bosquet --out m.h --check t.csv")
+    assert status == 0
+    assert "model_quantile" in report
+    assert "C agrees with Python on 1,000 rows" in report
+    assert run(f"{SHRINK} --distribution --miss-cost 3")[0] == 2
+    assert "is a label" in run(f"{SHRINK} --distribution", np.where(Y > 0, "a", "b"))[2]

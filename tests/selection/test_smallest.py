@@ -173,3 +173,11 @@ def test_bad_arguments_are_named(arguments, message):
 def test_costs_need_classes():
     with pytest.raises(ValueError, match="costs need classes"):
         bq.smallest_model(bq.BoostingRegressor(), X, Y, X_VAL, Y_VAL, costs=COSTS)
+
+
+@pytest.mark.parametrize("kind", [bq.PartitionBoosting, bq.DistributionRegressor])
+def test_a_boosted_distribution_is_chosen_by_crps(kind):
+    found = bq.smallest_model(kind(random_state=0, n_jobs=1), X, Y, X_VAL, Y_VAL)
+    assert found.cost == pytest.approx(found.model.predict_distribution(X_VAL).crps(Y_VAL).mean())
+    assert found.cost < 0.7 * found.baseline_cost
+    assert found.n_bytes == bq.footprint(found.model).n_bytes < found.table["n_bytes"].max()

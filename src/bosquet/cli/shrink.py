@@ -14,6 +14,12 @@ from bosquet.cli.fit import _column_option
 
 _FEWEST_ROWS = 20
 _CURVE_ROWS = 8
+_TITLES = {
+    "effort": "Effort",
+    "n_estimators": "Trees",
+    "max_leaf_nodes": "Leaves",
+    "learning_rate": "Rate",
+}
 
 
 def _cost_option(purpose: str) -> Any:
@@ -26,6 +32,9 @@ def shrink(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     keep: Annotated[float, typer.Option(metavar="SHARE", help="Of the best gain.")] = 0.9,
     max_bytes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Of C tables.")] = None,
+    distribution: Annotated[
+        bool, typer.Option("--distribution", help="Predict a number's whole distribution.")
+    ] = False,
     miss_cost: Annotated[float | None, _cost_option("Of not acting on a positive row.")] = None,
     false_alarm_cost: Annotated[float | None, _cost_option("Of acting on a negative row.")] = None,
     positive: Annotated[
@@ -53,6 +62,9 @@ def shrink(
         if cost is not None and not 0 < cost < math.inf:
             raise typer.BadParameter("give a number above 0.", param_hint=hint)
     has_costs = (miss_cost, false_alarm_cost, positive) != (None, None, None)
+    if distribution and has_costs:
+        message = "it is judged by CRPS, and takes no costs or positive label."
+        raise typer.BadParameter(message, param_hint="--distribution")
     options.protect_inputs(out, table)
 
     from bosquet.cli.training import Roles, read_rows, show_columns
@@ -64,6 +76,13 @@ def shrink(
         train, validation, test = _split(rows, time, seed)
         is_flag = outcome is None and set(rows.y.unique()) == {0, 1}
         kind = "Classifier" if rows.is_label or is_flag or has_costs else "Regressor"
+        if distribution and rows.is_label:
+            raise ValueError(f"--distribution needs a number, but {rows.y.name!r} is a label.")
+        estimator = getattr(bosquet, "PartitionBoosting" if distribution else f"Boosting{kind}")(
+            random_state=seed, verbose=on_terminal()
+        )
+        if distribution and outcome:
+            estimator.set_params(outcome=bosquet.Continuous())
         costs, verdict = None, ""
         if has_costs:
             costs, verdict = _costs(train.y, positive, miss_cost or 1, false_alarm_cost or 1)
@@ -73,7 +92,7 @@ def shrink(
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "No model")  # That becomes the error below.
             found = bosquet.smallest_model(
-                getattr(bosquet, f"Boosting{kind}")(random_state=seed, verbose=on_terminal()),
+                estimator,
                 *(train.X, train.y, validation.X, validation.y),
                 costs=costs,
                 keep=keep,
@@ -149,16 +168,21 @@ def _show_curve(found: Any) -> None:
     best = table[table["cost"] < table["cost"].cummin().shift(fill_value=np.inf)]
     sizes = np.geomspace(best["n_bytes"].min(), best["n_bytes"].max(), _CURVE_ROWS)
     shown = best.index[np.searchsorted(best["n_bytes"], sizes.round())]
+    titles = {name: title for name, title in _TITLES.items() if name in table}
     lines = [
         [
-            "chosen" if row.chosen else "",
-            *(f"{n:,}" for n in (row.n_bytes, row.n_estimators, row.max_leaf_nodes)),
-            f"{row.learning_rate:g}",
-            f"{row.cost:#.4g}",
+            "chosen" if row["chosen"] else "",
+            f"{row['n_bytes']:,}",
+            *(_setting(row[name]) for name in titles),
+            f"{row['cost']:#.4g}",
         ]
-        for row in table[table.index.isin(shown) | table["chosen"]].itertuples()
+        for row in table[table.index.isin(shown) | table["chosen"]].to_dict("records")
     ]
-    show_table(["", "Bytes", "Trees", "Leaves", "Rate", f"Validation {found.measure}"], lines)
+    show_table(["", "Bytes", *titles.values(), f"Validation {found.measure}"], lines)
+
+
+def _setting(value: Any) -> str:
+    return value if isinstance(value, str) else "" if math.isnan(value) else f"{value:,g}"
 
 
 def _show_choice(found: Any, verdict: str, trial: Any) -> None:

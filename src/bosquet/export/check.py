@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bosquet.engine.threads import row_blocks
 from bosquet.export.header import Header, own_model
 from bosquet.export.inputs import codes_of, from_c, to_c
-from bosquet.export.reference import predict_encoded
+from bosquet.export.reference import cuts_of, predict_encoded
 from bosquet.export.text import render
 from bosquet.models.base import Estimator
 
@@ -88,13 +88,12 @@ def run_c(
 
 def probe_rows(model: Estimator, rows: NDArray[np.float64]) -> NDArray[np.float64]:
     """Copies of random `rows`, each with one feature at a cut, next to one, or at an odd value."""
-    bins, probes = model.fitted_.encoder.bins, []
-    for index, column in enumerate(model.schema_.columns):
+    probes = []
+    for column, cuts in zip(model.schema_.columns, cuts_of(model), strict=True):
         if column.kind == "category":
             codes = codes_of(column)
             own = np.r_[codes, -1, 0.5, 1e10, len(codes), codes.max(initial=0) + 1]
         else:
-            cuts = bins.of(index)
             own = np.r_[cuts, np.nextafter(cuts, -np.inf), np.nextafter(cuts, np.inf)]
         probes.append(np.r_[own, _ODD_VALUES])
     columns = np.repeat(np.arange(len(probes)), list(map(len, probes)))

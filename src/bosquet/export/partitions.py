@@ -1,10 +1,12 @@
 """A partition tree or forest in C: its splits, its leaves' densities, and their smoothing."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bosquet.data.grid import Grid
 from bosquet.export.parts import Part, narrow
 from bosquet.export.splits import lay_out
 from bosquet.export.sums import TOLERANCE
@@ -27,13 +29,13 @@ def _round_densities(densities: NDArray[np.float64], bits: int) -> tuple[Any, An
     return (steps + is_positive).astype(np.uint16), rounded, {"lowest": lowest, "stride": stride}
 
 
-def _worst_shift(model: PartitionModel, rounded: NDArray[np.float64]) -> float:
-    """The most that the probability of any event can move."""
+def _tilt(model: PartitionModel, rounded: NDArray[np.float64]) -> float:
+    """The most that the log of the ratio of two probabilities can move."""
     is_positive = model.densities > 0
     ratios = rounded[is_positive] / model.densities[is_positive]
     with np.errstate(divide="ignore"):
         spread = np.log(ratios.max(initial=1)) - np.log(ratios.min(initial=1))
-    return float(np.tanh(model.smoothing.power * spread / 4))
+    return float(model.smoothing.power * spread)
 
 
 def _blur_tables(model: PartitionModel) -> dict[str, NDArray[Any]]:
@@ -46,35 +48,46 @@ def _blur_tables(model: PartitionModel) -> dict[str, NDArray[Any]]:
     return {"blur": weights[weights > 0], "blurred": narrow(spread)}
 
 
+def finish_part(label: str, grid: Grid, power: float, base_share: float) -> Part:
+    """The part that defines `NAME_LABEL_finish(cells)`, from densities to probabilities."""
+    tables = {"measure": grid.measure / grid.measure.sum()}
+    return Part("finish", label, tables, {"power": power, "base_share": base_share})
+
+
 def partition_parts(
     label: str, model: PartitionModel, encoder: Encoder, bits: int | None, batched: bool
 ) -> tuple[list[Part], float]:
-    """The parts that define `NAME_LABEL(x, n_rows, out)`, and their worst error in a probability.
+    """The parts that define `NAME_LABEL(x, n_rows, out)`, and the tilt that rounding can cause.
 
-    That function writes the probability of each cell of the outcome.
+    That function writes the probability of each cell of the outcome. A tilt is a change in the log
+    of a ratio of probabilities. It moves no event's by more than `tanh(tilt / 4)`.
     """
     grid, is_ordered = model.cells.grid, model.cells.is_ordered
     # In a gap between two modes, a quantile magnifies any error without limit.
     table, rounded, reading = _round_densities(model.densities, bits or (64 if is_ordered else 32))
-    if bits is None and not _worst_shift(model, rounded) <= TOLERANCE:
+    if bits is None and not _tilt(model, rounded) / 4 <= TOLERANCE:
         table, rounded, reading = _round_densities(model.densities, 64)
     n_levels = 0 if is_ordered else len(grid.measure)
     columns, batched = encoder.schema.columns, batched and not is_ordered
     splits = lay_out(label, model.trees, columns, encoder.bins, batched, False, n_levels)
-    tables = {"leaves": table[splits.leaf_order], "measure": grid.measure / grid.measure.sum()}
     facts = {"n_cells": len(grid.measure), "is_ordered": is_ordered, "reading": reading}
-    facts |= splits.part.facts | {"smoothing": model.smoothing}
-    own = Part("partition", label, tables | _blur_tables(model), facts)
-    return [splits.part, own], _worst_shift(model, rounded)
+    finish = finish_part(label, grid, model.smoothing.power, model.smoothing.base_share)
+    finish = replace(finish, tables=finish.tables | _blur_tables(model))
+    own = Part("partition", label, {"leaves": table[splits.leaf_order]}, facts | splits.part.facts)
+    return [splits.part, finish, own], _tilt(model, rounded)
+
+
+def piece_tables(grid: Grid) -> dict[str, NDArray[Any]]:
+    """What `pieces.c.jinja` needs to share each cell's mass among its pieces."""
+    is_whole_cell = grid.share_of_cell == 1
+    return {
+        "cells": narrow(2 * grid.cell_of_piece + ~is_whole_cell),
+        "shares": grid.share_of_cell[~is_whole_cell],
+    }
 
 
 def grid_part(label: str, source: str, model: PartitionModel) -> Part:
     """The part that defines `NAME_LABEL(row, pieces)`: the cells of `source` laid on the line."""
     grid = model.cells.grid
-    is_whole_cell = grid.share_of_cell == 1
-    tables = {
-        "edges": grid.edges,
-        "cells": narrow(2 * grid.cell_of_piece + ~is_whole_cell),
-        "shares": grid.share_of_cell[~is_whole_cell],
-    }
+    tables = {"edges": grid.edges} | piece_tables(grid)
     return Part("grid", label, tables, {"source": source, "n_cells": len(grid.measure)})

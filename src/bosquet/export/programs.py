@@ -1,15 +1,20 @@
 """Which parts make up each kind of model."""
 
+import math
 from functools import singledispatch
 from typing import Any, NamedTuple
 
 from bosquet.data.outcomes import Integer
 from bosquet.engine import links
+from bosquet.export.boosted import blend_parts, boosted_cells, refine_part
 from bosquet.export.partitions import grid_part, partition_parts
 from bosquet.export.parts import Part, Program
+from bosquet.export.splits import BLOCK
 from bosquet.export.sums import round_leaves, sum_parts
 from bosquet.models.partition_model import PartitionModel
 from bosquet.models.point import PointModel
+from bosquet.models.stages.blend import Blend
+from bosquet.models.stages.model import BoostedModel
 from bosquet.models.training import Encoder
 
 
@@ -41,13 +46,29 @@ def _point(model: PointModel, encoder: Encoder, style: Style) -> Program:
 
 @compose.register
 def _partition(model: PartitionModel, encoder: Encoder, style: Style) -> Program:
-    parts, error = partition_parts("cells", model, encoder, *style)
+    parts, tilt = partition_parts("cells", model, encoder, *style)
+    error = math.tanh(tilt / 4)
     if not model.cells.is_ordered:
         return Program([*parts, _predict("cells")], len(model.classes), error, "a probability")
     facts = {
         "source": "grid",
+        "block": None,
         "most_pieces": len(model.cells.grid.cell_of_piece),
         "is_whole": isinstance(model.outcome, Integer),
     }
     parts += [grid_part("grid", "cells", model), Part("summaries", "", facts=facts)]
     return Program(parts, 1, error, "the cdf", is_distribution=True)
+
+
+@compose.register
+def _boosted(model: BoostedModel | Blend, encoder: Encoder, style: Style) -> Program:
+    boosted = model.boosted if isinstance(model, Blend) else model
+    parts, tilt, shape_tilt = boosted_cells(boosted, encoder, *style)
+    error = math.tanh(tilt / 4)
+    if isinstance(model, Blend):
+        blending, error = blend_parts(model, encoder, style.leaf_bits, tilt)
+        parts += blending
+    refine = refine_part(boosted, isinstance(model, Blend))
+    facts = refine.facts | {"source": refine.label, "block": BLOCK if style.batched else 1}
+    parts += [refine, Part("summaries", "", facts=facts)]
+    return Program(parts, 1, error + math.tanh(shape_tilt / 4), "the cdf", is_distribution=True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from bosquet.models.base import Estimator
@@ -11,6 +12,15 @@ from bosquet.models.point import PointModel
 def classes_of(model: Estimator) -> NDArray[Any] | None:
     """The classes of a classifier, or of a distribution model of a label."""
     return getattr(model.fitted_.model, "classes", None)
+
+
+def cuts_of(model: Estimator) -> list[NDArray[np.float64]]:
+    """Each feature's cuts. A boosted distribution's location may have finer ones of its own."""
+    record, every = model.fitted_.model, [model.fitted_.encoder.bins]
+    if body := getattr(getattr(record, "boosted", record), "body", None):
+        every += [stage.inputs.bins for stage in body.location]
+    columns = range(model.n_features_in_)
+    return [np.unique(np.concatenate([bins.of(each) for bins in every])) for each in columns]
 
 
 def predict_encoded(model: Estimator, table: NDArray[Any]) -> Any:

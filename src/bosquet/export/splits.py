@@ -205,6 +205,7 @@ def lay_out(
 ) -> Splits:
     """The part that bins rows and finds their leaves.
 
+    `bins` may go on past `columns`, with numbers that earlier stages derive.
     For partition trees, `outcome_levels` is the number of classes, or 0 if the outcome is ordered.
     """
     layout = _Layout(trees)
@@ -233,6 +234,7 @@ def lay_out(
         "finds_leaves": outcome_levels != 0,
         "n_trees": len(trees),
         "width": len(columns),
+        "n_derived": len(bins.counts) - len(columns),
         "block": _rows_in_stack(layout.n_slots, layout.largest_bin) if batched else 1,
         "n_slots": layout.n_slots,
         "first_set_slot": first_set_slot,

@@ -1,4 +1,4 @@
-"""A `TreeSum` in C: its splits, and its leaves in as few bits as will do."""
+"""A sum of trees in C: its splits, and its leaves in as few bits as will do."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ from bosquet.engine import links
 from bosquet.engine.trees import LEAF, NODE, Trees, join_trees
 from bosquet.export.parts import Part, narrow
 from bosquet.export.splits import lay_out
+from bosquet.models.stages.shape import Shape
 from bosquet.models.tree_sum import TreeSum
 
 # Half of the promised 1e-6, which leaves room for the arithmetic.
@@ -26,6 +27,19 @@ _LINK_NAMES = {
 }
 
 
+def _in_steps(values: NDArray[np.float64], bits: int) -> tuple[NDArray[Any], float]:
+    if bits == 64:
+        return values, 1.0
+    step = np.abs(values).max() / (2 ** (bits - 1) - 1)
+    step = max(float(step), float(np.finfo(np.float64).tiny))
+    return np.rint(values / step).astype(f"i{bits // 8}"), step
+
+
+def _bare_leaves(n_trees: int) -> Trees:
+    leaf = Trees(np.array([(0, LEAF, 0, 0)], NODE), np.arange(2), np.zeros(0, np.uint64))
+    return join_trees([leaf] * n_trees)
+
+
 @dataclass(frozen=True)
 class RoundedLeaves:
     """A sum's leaves as multiples of `step`: 16-bit or 32-bit integers, or else doubles."""
@@ -36,11 +50,7 @@ class RoundedLeaves:
 
     @classmethod
     def of(cls, total: TreeSum, bits: int) -> "RoundedLeaves":
-        if bits == 64:
-            return cls(total, total.values, 1.0)
-        step = np.abs(total.values).max() / (2 ** (bits - 1) - 1)
-        step = max(float(step), float(np.finfo(np.float64).tiny))
-        return cls(total, np.rint(total.values / step).astype(f"i{bits // 8}"), step)
+        return cls(total, *_in_steps(total.values, bits))
 
     @property
     def _errors(self) -> NDArray[np.float64]:
@@ -79,8 +89,7 @@ class RoundedLeaves:
 
 def round_leaves(total: TreeSum, bits: int | None, is_number: bool) -> RoundedLeaves:
     if not len(total.trees):  # A booster that stopped at once gets a round that adds nothing.
-        leaf = Trees(np.array([(0, LEAF, 0, 0)], NODE), np.arange(2), np.zeros(0, np.uint64))
-        trees = join_trees([leaf] * len(total.baseline))
+        trees = _bare_leaves(len(total.baseline))
         total = replace(total, trees=trees, values=np.zeros(len(trees)))
     leaves = RoundedLeaves.of(total, bits or 32)
     return leaves if bits or leaves.is_close_enough(is_number) else RoundedLeaves.of(total, 64)
@@ -104,6 +113,25 @@ def sum_parts(
         "link": _LINK_NAMES[total.link],
         "n_sums": len(total.baseline),
         "n_columns": total.n_columns,
+        "has_vectors": False,
     }
     tables["leaves"] = leaves.multiples[order]
     return [splits.part, Part("sum", label, tables, splits.part.facts | facts)]
+
+
+def shape_parts(
+    label: str, shape: Shape, columns: Sequence[Column], bins: Bins, bits: int
+) -> tuple[list[Part], float]:
+    """The parts that give the masses of z's cells, and the most that rounding moves a sum."""
+    trees, steps, n_cells = shape.trees, shape.steps, len(shape.grid.measure)
+    width = steps.shape[1]  # Whole vectors. The cells that fill them up get no mass.
+    if not len(trees):
+        trees, steps = _bare_leaves(1), np.zeros((1, width))
+    splits = lay_out(label, trees, columns, bins, batched=False, may_replay=False)
+    steps = steps[splits.leaf_order] * (np.arange(width) < n_cells)
+    multiples, step = _in_steps(steps, bits)
+    baseline = np.r_[np.log(shape.grid.measure), np.full(width - n_cells, -1e300)]
+    facts = {"step": step, "link": "softmax", "n_sums": width, "n_columns": width}
+    facts |= splits.part.facts | {"has_vectors": True}
+    own = Part("sum", label, {"baseline": baseline, "leaves": multiples.ravel()}, facts)
+    return [splits.part, own], len(trees) * float(np.abs(multiples * step - steps).max())

@@ -24,6 +24,8 @@ from bosquet.selection.judge import Judge
 _BOOSTERS = ((2, 1.0), (3, 0.7), (4, 1.0), (4, 0.4), (8, 0.7), (8, 0.25), (16, 0.5), (32, 0.15))
 _MOST_ROUNDS = 200
 _PATIENCE = 8
+# Rounds, leaves and learning rate for the stages of a boosted distribution.
+_STAGES = ((2, 4, 0.9), (4, 4, 0.8), (8, 4, 0.7), (8, 16, 0.6), (20, 8, 0.5), (40, 16, 0.35))
 _TREE_LEAVES = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024, 4096)
 _FOREST_LEAVES = (4, 16, 64, 256, 1024)
 _FOREST_TREES = (1, 3, 10, 30)
@@ -100,10 +102,13 @@ def default_grid(estimator: Estimator) -> list[dict[str, Sequence[Any]]]:
     if _is_booster(estimator):
         return [{"max_leaf_nodes": [leaves], "learning_rate": [rate]} for leaves, rate in _BOOSTERS]
     own = estimator.get_params()
-    if "max_leaf_nodes" not in own:
-        return [
-            {name: values for name, values in [("effort", ["fast", "balanced"])] if name in own}
+    if "effort" in own:
+        names = "n_estimators", "max_leaf_nodes", "learning_rate"
+        limited: list[dict[str, Sequence[Any]]] = [
+            {"effort": ["fast"]} | {name: [value] for name, value in zip(names, each, strict=True)}
+            for each in (_STAGES if "n_estimators" in own else ())
         ]
+        return [*limited, {"effort": ["fast", "balanced"]}]
     if "n_estimators" not in own:
         return [{"max_leaf_nodes": _TREE_LEAVES}]
     return [{"max_leaf_nodes": _FOREST_LEAVES, "n_estimators": _FOREST_TREES}]

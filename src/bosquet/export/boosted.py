@@ -1,0 +1,130 @@
+"""A boosted distribution in C: its stages, their laying on the grid, and any blend with a forest.
+
+Later stages split on the location and the spread, so a last bit of either can change a row's leaf.
+Those stages keep every bit and add up in Python's order. Only the leaves that merely reweigh the
+cells are ever rounded: those of the atoms, the shape and the forest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bosquet.data.bins import Bins
+from bosquet.data.schema import Column
+from bosquet.engine import links
+from bosquet.engine.laying import _LEAST_CUTS, _TINY, FLAT_SHARE, count_parts
+from bosquet.export.partitions import finish_part, partition_parts, piece_tables
+from bosquet.export.parts import Part, join, narrow
+from bosquet.export.splits import BLOCK
+from bosquet.export.sums import round_leaves, shape_parts, sum_parts
+from bosquet.models.stages.blend import KNOTS, Blend, _finish
+from bosquet.models.stages.model import LEAST_SPREAD, Body, BoostedModel
+from bosquet.models.training import Encoder
+
+
+class Cells(NamedTuple):
+    """Parts that define `NAME_forecast` and `NAME_cells`, and the most that rounding can tilt."""
+
+    parts: list[Part]
+    tilt: float  # Of the outcome's cells.
+    shape_tilt: float  # Of the pieces of z, which also divide the mass within a cell.
+
+
+def _with_log_spread(bins: Bins) -> Bins:
+    """The last column's cuts as the highest logs that Python's own exp leaves at or below them.
+
+    C's exp may differ from it in the last bit.
+    """
+    cuts = bins.of(len(bins.counts) - 1)
+    low, high = np.log(cuts) - 1e-9, np.log(cuts) + 1e-9
+    for _ in range(64):
+        middle = low / 2 + high / 2
+        is_past = links.linked(links.EXPONENTIAL, middle[None])[:, 0] > cuts
+        low, high = np.where(is_past, low, middle), np.where(is_past, middle, high)
+    return replace(bins, cuts=np.r_[bins.cuts[: bins.starts[-2]], low])
+
+
+def _body_parts(
+    body: Body, columns: Sequence[Column], bits: int, batched: bool
+) -> tuple[list[Part], float]:
+    stages = {f"location{index}": stage for index, stage in enumerate(body.location)}
+    parts = []
+    for label, stage in (stages | {"polish": body.polish, "spread": body.spread}).items():
+        leaves = round_leaves(replace(stage.total, link=links.IDENTITY), 64, is_number=True)
+        parts += sum_parts(label, leaves, columns, stage.inputs.bins, batched)
+    bins = _with_log_spread(body.shape.inputs.bins)
+    shape, error = shape_parts("shape", body.shape, columns, bins, bits)
+    return parts + shape, 2 * error
+
+
+def boosted_cells(model: BoostedModel, encoder: Encoder, bits: int | None, batched: bool) -> Cells:
+    body, grid, columns, bits = model.body, model.cells.grid, encoder.schema.columns, bits or 64
+    parts, shape_tilt = _body_parts(body, columns, bits, batched) if body else ([], 0.0)
+    tilt = shape_tilt
+    for index, stage in enumerate(model.atom_stages):
+        leaves = round_leaves(replace(stage.total, link=links.IDENTITY), bits, is_number=True)
+        parts += sum_parts(f"atom{index}", leaves, columns, stage.inputs.bins, batched)
+        tilt += leaves.max_error
+
+    z_edges = body.shape.grid.edges if body else np.array([0.0, 1.0])
+    facts = {
+        "body": body,
+        "n_atoms": len(model.atom_stages),
+        "block": BLOCK if batched else 1,
+        "least_spread": LEAST_SPREAD,
+    }
+    tables = {"z_edges": z_edges} | (piece_tables(body.shape.grid) if body else {})
+    parts.append(Part("forecast", "forecast", tables, facts))
+
+    tables = {
+        "warp": model._line.warp,
+        "cell_of_piece": narrow(grid.cell_of_piece),
+        "factors": model.factors,
+        "base": model._base,
+    }
+    if model.heaps:
+        cells, around, ratios = zip(*model.heaps, strict=True)
+        tables |= {
+            "heaps": narrow(cells),
+            "around": narrow(join(around, np.intp)),
+            "around_stops": narrow(np.cumsum(list(map(len, around)))),
+            "ratios": np.array(ratios),
+        }
+    if len(model.atom_cells):
+        tables["atoms"] = narrow(model.atom_cells)
+    parts.append(Part("cells", "cells", tables, {"least_chance": model.base_share / 100}))
+    return Cells(parts, tilt, shape_tilt)
+
+
+def blend_parts(
+    blend: Blend, encoder: Encoder, bits: int | None, tilt: float
+) -> tuple[list[Part], float]:
+    """The parts that define `NAME_blend(row, cells)`, and their worst error in the cells' cdf."""
+    grid = blend.boosted.cells.grid
+    parts: list[Part] = []
+    if blend.forest:
+        parts, forest_tilt = partition_parts("forest", blend.forest, encoder, bits, batched=False)
+        finish = _finish(grid, blend.power)
+        parts.append(finish_part("pooled", grid, finish.power, finish.base_share))
+        tilt = blend.power * (tilt + forest_tilt)
+    slopes = np.diff(blend.calibration) / np.diff(KNOTS)
+    tables = {"knots": KNOTS, "calibration": blend.calibration, "slopes": slopes}
+    facts = {"blend": blend, "n_cells": len(grid.measure)}
+    return [*parts, Part("blend", "blend", tables, facts)], float(slopes.max() * np.tanh(tilt / 4))
+
+
+def refine_part(model: BoostedModel, is_blended: bool) -> Part:
+    """The part that defines `NAME_refine`: one row's cells, cut up as its own shape says."""
+    line = model._line
+    facts = {
+        "is_blended": is_blended,
+        "is_whole": line.is_integer,
+        "n_cells": len(model.factors),
+        "most_pieces": count_parts(line, model.body.shape.grid.edges if model.body else np.ones(2)),
+        "flat_share": FLAT_SHARE,
+        "least_cuts": _LEAST_CUTS,
+        "tiny": _TINY,
+    }
+    return Part("refine", "refine", {"edges": line.edges, "shares": line.share_of_cell}, facts)
