@@ -266,7 +266,7 @@ def test_bad_arguments_are_named(arguments, message):
 
 def test_unfitted_models_and_infinite_losses_are_refused():
     X, y = numeric_table()
-    for model in (bq.TreeRegressor(), LinearRegression(), bq.TreeClassifier()):
+    for model in (bq.TreeRegressor(), LinearRegression(), LogisticRegression()):
         with pytest.raises(NotFittedError):
             bq.permutation_importance(model, X, y > 0)
     plain = bq.PartitionTree(smoothing=0).fit(X, y)
@@ -305,3 +305,11 @@ def test_the_sizes_of_blocks_change_nothing(monkeypatch):
                 patch.setattr(f"bosquet.inspection.shuffled.{name}", 100)
             cut = bq.permutation_importance(model, X, y, n_repeats=4, random_state=0)
         assert_allclose(cut.to_frame().iloc[:, :4], whole.to_frame().iloc[:, :4])
+
+
+def test_another_librarys_regressor_of_several_outputs():
+    X, y = numeric_table()
+    y = np.c_[y, X[:, 0]]
+    model = LinearRegression().fit(X, y)
+    found = bq.permutation_importance(model, X.tolist(), y.tolist(), n_repeats=2, n_jobs=1)
+    assert found.baseline == pytest.approx(model.score(X, y)) and found.low[0] > 1

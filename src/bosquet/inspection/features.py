@@ -30,6 +30,8 @@ def take_rows(values: Any, rows: Indices) -> Any:
     """Rows of an array, a frame, a series or a dict of columns, in the same form."""
     if isinstance(values, dict):
         return {name: take_rows(column, rows) for name, column in values.items()}
+    if isinstance(values, np.ndarray):
+        return values[rows]
     if hasattr(values, "iloc"):
         return values.iloc[rows]
     wrapped = nw.from_native(values, allow_series=True, pass_through=True)

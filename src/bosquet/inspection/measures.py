@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import check_scoring
+from sklearn.utils.validation import check_is_fitted
 
 from bosquet import metrics
 from bosquet.data.outcomes import Categorical, numbers_of
-from bosquet.data.targets import match_columns, read_target, read_weights
+from bosquet.data.targets import match_columns, read_target, read_weights, split_columns
 from bosquet.inspection.features import Indices, take_rows
 from bosquet.models.point import codes_among
 from bosquet.models.wrapped import predict_distribution
@@ -45,6 +46,7 @@ def kind_of(model: Any) -> str | None:
 def classes_of(model: Any) -> NDArray[Any]:
     if hasattr(model, "classes_"):
         return np.asarray(model.classes_)
+    check_is_fitted(model)
     return final_model(model).fitted_.model.classes
 
 
@@ -145,7 +147,7 @@ class Judge:
         self._given_weights = weights = read_weights(sample_weight, n_rows)
         self.weights = np.ones(n_rows) if weights is None else weights / weights.max()
         self.weights /= self.weights.sum()
-        if self.kind != "joint" and getattr(y, "shape", ())[1:] not in ((), (1,)):
+        if self.kind != "joint" and len(split_columns(y) or {}) > 1:
             if final_model(model).__module__.startswith("bosquet."):
                 read_target(y, n_rows)  # Refuses several columns.
             self.kind = None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from bosquet.distributions.plotting import _axes_for
 from bosquet.inspection.calibration import Frequencies
@@ -20,10 +20,16 @@ _MOST_CLASSES = 5
 _IDEAL: dict[str, Any] = {"color": "0.35", "linewidth": 1, "linestyle": "--"}
 
 
-def label_axes(ax: Axes, x: str, y: str) -> Axes:
+def _label_axes(ax: Axes, x: str, y: str) -> Axes:
     ax.set_xlabel(visible(x, 60), parse_math=False)
     ax.set_ylabel(visible(y, 40), parse_math=False)
     return ax
+
+
+def as_percentages(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(lambda share, _: f"{round(100 * share, 9):g}%")
 
 
 def plot_importance(result: "Importance", ax: Axes | None, most: int) -> Axes:
@@ -37,7 +43,7 @@ def plot_importance(result: "Importance", ax: Axes | None, most: int) -> Axes:
     ax.set_yticks(places, names, parse_math=False)
     ax.set_ylim(len(ranked) - 0.5, -0.5)
     left_out = f"the first {len(ranked)} of {len(result.names):,}"
-    return label_axes(ax, result.title, left_out * (len(ranked) < len(result.names)))
+    return _label_axes(ax, result.title, left_out * (len(ranked) < len(result.names)))
 
 
 def plot_pit(pit: Frequencies, ax: Axes) -> Axes:
@@ -47,9 +53,8 @@ def plot_pit(pit: Frequencies, ax: Axes) -> Axes:
     ax.vlines(middles, pit.low, pit.high, color="0.1", linewidth=1)
     ax.axhline(width, **_IDEAL)
     ax.set_xlim(0, 1)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    return label_axes(ax, "Percentile of the outcome in its prediction", "Share of rows")
+    as_percentages(ax.xaxis, ax.yaxis)
+    return _label_axes(ax, "Percentile of the outcome in its prediction", "Share of rows")
 
 
 def plot_frequencies(shares: Frequencies, ax: Axes, x: str, y: str) -> Axes:
@@ -57,9 +62,8 @@ def plot_frequencies(shares: Frequencies, ax: Axes, x: str, y: str) -> Axes:
     ax.plot([0, top], [0, top], **_IDEAL)
     ax.vlines(shares.predicted, shares.low, shares.high, color="C0", linewidth=1)
     ax.plot(shares.predicted, shares.observed, "o-", color="C0", markersize=4)
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    return label_axes(ax, x, y)
+    as_percentages(ax.xaxis, ax.yaxis)
+    return _label_axes(ax, x, y)
 
 
 def plot_coverage(coverage: Frequencies, ax: Axes) -> Axes:
@@ -126,7 +130,7 @@ def plot_effect(effect: "Effect", ax: Axes | None) -> Axes:
         ]
     if effect.quantity == "probability":
         quantity = f"Chance of {drawn[0][1]}" if len(drawn) == 1 else "Chance"
-        (ax.xaxis if is_category else ax.yaxis).set_major_formatter(PercentFormatter(1))
+        as_percentages(ax.xaxis if is_category else ax.yaxis)
     if len(drawn) > 1:
         names = [visible(name, 10 if is_category else 16) for _, name in drawn]
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
@@ -144,8 +148,8 @@ def plot_effect(effect: "Effect", ax: Axes | None) -> Axes:
     if is_category:
         ax.set_yticks(x, [visible(level, 18) for level in effect.values], parse_math=False)
         ax.set_ylim(len(x) - 0.5, -0.5)
-        return label_axes(ax, quantity, effect.feature)
+        return _label_axes(ax, quantity, effect.feature)
     if effect.kind == "date":
         ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    return label_axes(ax, effect.feature + " (seconds)" * (effect.kind == "duration"), quantity)
+    return _label_axes(ax, effect.feature + " (seconds)" * (effect.kind == "duration"), quantity)

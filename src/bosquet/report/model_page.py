@@ -68,11 +68,14 @@ def _leading_columns(importance: Importance, features: Features) -> list[str]:
 
 
 def _draw_example(predicted: Distribution, actual: Any, name: str, ax: Any) -> None:
+    from bosquet.inspection.plotting import as_percentages
+
     predicted.plot(ax)
     if isinstance(predicted, CategoricalDistribution):
         names = [visible(label.get_text(), 18) for label in ax.get_yticklabels()]
         ax.set_yticks(ax.get_yticks(), names)
         ax.set(xlim=(0, 1), xlabel="Chance")
+        as_percentages(ax.xaxis)
         return
     left, right = ax.get_xlim()
     ax.axvline(actual, color="C1", linestyle="--", linewidth=1.4)
@@ -157,6 +160,8 @@ def model_page(
         quantities={effect.quantity for effect in effects},
         effect_rows=min(_EFFECT_ROWS, features.n_rows),
         effects=[draw_chart(each.plot, f"{each.outcome} by {each.feature}") for each in effects],
+        is_number=measures.kind_of(model) == "distribution"
+        or getattr(result.marginals.get(names[0]), "pit", None) is not None,
         examples=_examples(model, features, y, weights, names[0], leading[:_EXAMPLE_COLUMNS]),
     )
 

@@ -10,6 +10,7 @@ from bosquet.inspection import Importance, permutation_importance
 from bosquet.inspection.association import resolve_groups
 from bosquet.inspection.features import Features, take_rows
 from bosquet.inspection.text import count
+from bosquet.models.parameters import seed_from
 from bosquet.models.point import PointEstimator
 
 _MOST_GROUPS = 60
@@ -35,7 +36,7 @@ def survey(
     conditional: bool = False,
 ) -> Survey:
     """Rows and repeats that are not given are chosen by how costly the model is to call."""
-    features = Features(X, model)
+    features, seed = Features(X, model), seed_from(random_state)
     found = resolve_groups(groups, features, members=True)
     n_groups = len(found)
     if features.own is not None and n_groups > _MOST_GROUPS:
@@ -50,7 +51,7 @@ def survey(
     extent = f"all {count(len(rows), 'row')}"
     if len(rows) > n_rows:
         extent = f"a random {n_rows:,} of the {len(rows):,} rows, to save time"
-        rows = np.sort(np.random.default_rng(random_state).choice(rows, n_rows, replace=False))
+        rows = np.sort(np.random.default_rng(seed).choice(rows, n_rows, replace=False))
     importance = permutation_importance(
         model,
         take_rows(features.whole, rows),
@@ -59,7 +60,7 @@ def survey(
         n_repeats=n_repeats,
         conditional=conditional,
         sample_weight=None if weights is None else weights[rows],
-        random_state=random_state,
+        random_state=seed,
     )
     extent = f"Measured with {count(n_repeats, 'shuffle')} of {extent}."
     if len(found) < n_groups:
