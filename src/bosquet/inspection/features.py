@@ -97,7 +97,7 @@ class Features:
         own, other = self.table.native, (source or self).table.native
         if isinstance(own, np.ndarray):
             out = own[rows]
-            out[:, group] = np.asarray(other)[np.ix_(donors, group)]
+            out[:, group] = np.asarray(other)[donors[:, None], group]
             return out
         if isinstance(own, nw.DataFrame):
             names = [self.names[position] for position in group]
