@@ -14,13 +14,15 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "auto": Kind("DistributionRegressor", "BoostingClassifier"),
+    "partition-boosting": Kind("PartitionBoosting", "BoostingClassifier"),
     "partition-forest": Kind("PartitionForest", "PartitionForestClassifier"),
     "partition-tree": Kind("PartitionTree", "PartitionTreeClassifier"),
     "tree": Kind("TreeRegressor", "TreeClassifier"),
     "forest": Kind("ForestRegressor", "ForestClassifier"),
     "boosting": Kind("BoostingRegressor", "BoostingClassifier"),
 }
-DEFAULT_KIND = "partition-forest"
+DEFAULT_KIND = "auto"
 
 
 def make_model(kind: str, is_label: bool, seed: int, outcome: str | None = None) -> Any:

@@ -112,24 +112,15 @@ def _split(rows: Any, time: str | None, seed: int) -> list[Any]:
     """Three fifths to train on, one to choose with and one to test: at random, or in time order."""
     import numpy as np
 
-    from bosquet.cli.reading.names import find_columns
+    from bosquet.cli.periods import Timeline
 
     n_rows = len(rows.y)
     if n_rows < _FEWEST_ROWS:
         raise ValueError(f"Choosing a model takes at least {_FEWEST_ROWS} rows, not {n_rows}.")
-    if time is None:
-        places = np.random.default_rng(seed).permutation(n_rows)
-    else:
-        times = rows.X.iloc[:, find_columns([time], list(rows.X.columns), "--time")[0]]
-        if times.dtype == "category" or times.isna().any():
-            raise ValueError(f"--time {time} must hold a number or a date in every row.")
-        places = times.rank(method="min").to_numpy() - 1  # Rows of one time stay together.
-        rows = type(rows)(rows.X.drop(columns=times.name), rows.y, rows.weights)
-        if rows.X.columns.empty:
-            raise ValueError(f"There is no column but --time {time} to predict from.")
+    if time is not None:
+        return Timeline(rows, time, is_feature=False).periods([0.6, 0.8])
+    places = np.random.default_rng(seed).permutation(n_rows)
     parts = np.digitize(places, [0.6 * n_rows, 0.8 * n_rows])
-    if np.bincount(parts, minlength=3).min() < 2:
-        raise ValueError(f"--time {time} has too few distinct values to make three periods.")
     return [rows.take(parts == part) for part in range(3)]
 
 

@@ -48,7 +48,14 @@ class _Boosted(DistributionModel):
         return fit.model, fit.nats
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Fit the model.
 
@@ -56,7 +63,7 @@ class _Boosted(DistributionModel):
         calibrate, and nothing is shuffled: use them for rows in time order.
         """
         schema, rows = self._read_training(X, y, sample_weight)
-        validation = read_validation(schema, X_val, y_val)
+        validation = read_validation(schema, X_val, y_val, sample_weight_val)
         declared = declared_outcome(self.outcome, rows.target)
         if isinstance(declared, Categorical):
             raise ValueError(
