@@ -46,7 +46,7 @@ def figures(report, label):
 def test_fit_saves_the_model_of_all_rows_and_scores_a_fifth(run):
     status, report, errors = run("fit orders.csv --target minutes --out m.bosquet --seed 3")
     assert (status, errors) == (0, "")
-    expected = bq.PartitionForest(random_state=3).fit(X, Y)
+    expected = bq.DistributionRegressor(random_state=3).fit(X, Y)
     assert_array_equal(bq.load("m.bosquet").predict(X), expected.predict(X))
     words = " ".join(report.split())
     assert "zone category 3 levels: 007, 120, [/red]" in words
@@ -54,13 +54,42 @@ def test_fit_saves_the_model_of_all_rows_and_scores_a_fifth(run):
     assert "120 held-out rows" in words
 
     held = np.random.default_rng(3).permutation(600) < 120
-    trial = bq.PartitionForest(random_state=3).fit(X[~held], Y[~held])
+    trial = bq.DistributionRegressor(random_state=3).fit(X[~held], Y[~held])
     crps, baseline = figures(report, "CRPS")
     assert crps == pytest.approx(trial.predict_distribution(X[held]).crps(Y[held]).mean(), rel=1e-3)
     assert baseline == pytest.approx(
         np.abs(np.subtract.outer(*[Y.values] * 2)).mean() / 2, rel=0.15
     )
     assert figures(report, "Log loss")[0] == pytest.approx(-trial.score(X[held], Y[held]), abs=1e-3)
+
+
+@pytest.mark.parametrize("ignore", ["", "--ignore day"])
+def test_time_sorts_the_rows_and_validates_on_the_latest(run, ignore):
+    table = X.assign(minutes=Y).drop(columns="zone")
+    table.sample(frac=1, random_state=0).to_csv("shuffled.csv", index=False)
+    status, report, _ = run(
+        f"fit shuffled.csv --target minutes --time day --out m.bosquet {ignore}"
+    )
+    assert status == 0
+    assert "480 rows and validated on the latest 120" in " ".join(report.split())
+    features = table.drop(columns=["minutes", *ignore.split()[1:]])
+
+    def fitted(n_train, stop):
+        latest = {"X_val": features[n_train:stop], "y_val": Y[n_train:stop]}
+        return bq.DistributionRegressor(random_state=0).fit(
+            features[:n_train], Y[:n_train], **latest
+        )
+
+    assert_array_equal(bq.load("m.bosquet").predict(X), fitted(480, 600).predict(X))
+    crps = fitted(384, 480).predict_distribution(X[480:]).crps(Y[480:]).mean()
+    assert figures(report, "CRPS")[0] == pytest.approx(crps, rel=1e-3)
+
+
+def test_time_must_be_ordered_and_works_for_models_that_do_not_validate(run):
+    status, _, errors = run("fit orders.csv --target minutes --time zone --out m.bosquet")
+    assert status and "--time zone must hold a number or a date" in errors
+    status, report, _ = run(f"fit orders.csv --target minutes --time day --out m.bosquet {TREE}")
+    assert status == 0 and "all 600 rows" in " ".join(report.split())
 
 
 @pytest.mark.parametrize("kind", ["tree", "forest", "boosting"])

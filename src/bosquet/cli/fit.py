@@ -1,5 +1,6 @@
 """`bosquet fit`."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,13 +16,9 @@ _JOINT_KINDS = ("partition-forest", "partition-tree")
 _MODEL_HELP = f"{', '.join(KINDS)}. The default for one target is {DEFAULT_KIND}."
 
 
-def _column_option(purpose: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=purpose)
-
-
 def fit(
     table: options.TableArgument,
-    target: Annotated[list[str], _column_option("What to predict. Repeat for a joint model.")],
+    target: Annotated[list[str], options.column("What to predict. Repeat for a joint model.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     model: Annotated[str | None, typer.Option(metavar="KIND", help=_MODEL_HELP)] = None,
     outcome: Annotated[
@@ -32,11 +29,12 @@ def fit(
             "Give one for all targets, or one for each.",
         ),
     ] = None,
-    categorical: Annotated[
-        list[str] | None, _column_option("Read as labels, just as written. Repeatable.")
+    time: Annotated[
+        str | None, options.column("Sort by this, and validate on the latest fifth.")
     ] = None,
-    ignore: Annotated[list[str] | None, _column_option("Leave out. Repeatable.")] = None,
-    weight: Annotated[str | None, _column_option("How much each row counts.")] = None,
+    categorical: options.CategoricalOption = None,
+    ignore: options.IgnoreOption = None,
+    weight: options.WeightOption = None,
     report: options.ReportOption = None,
     decimal: options.DecimalOption = None,
     dates: options.DatesOption = None,
@@ -54,37 +52,56 @@ def fit(
         raise typer.BadParameter(message, param_hint="--model")
     options.protect_inputs(out, table)
 
+    from bosquet.cli.periods import Timeline
     from bosquet.cli.scoring import FEWEST_ROWS, hold_out, show_scores
     from bosquet.cli.training import Roles, read_rows, show_columns
     from bosquet.data.files import replacing
 
     # First, so that a bad path fails before the work is done.
     with options.drafting_report(report, table, out) as page, replacing(out) as draft:
-        roles = Roles(target, outcome, weight, categorical or (), ignore or ())
+        ignored = [name for name in ignore or () if name != time]
+        roles = Roles(target, outcome, weight, categorical or (), ignored)
         rows = read_rows(table, roles, options.Spelling(decimal, dates, missing))
+        timeline = Timeline(rows, time, is_feature=time not in (ignore or ())) if time else None
+        rows = timeline.rows if timeline else rows
         if report and len(rows.y) < FEWEST_ROWS:
             raise ValueError(f"--report needs {FEWEST_ROWS} rows or more, to hold some out.")
         names = ", ".join(each.y.name for each in rows.each_target)
         say(f"{count(len(rows.y), 'row')} to predict {names} from", "bold")
         show_columns(rows)
         estimator = _make_model(model, rows, roles.outcomes, seed)
-        if split := hold_out(rows, seed):
+        if split := timeline.hold_out() if timeline else hold_out(rows, seed):
             train, test = split
-            estimator.fit(train.X, train.y, sample_weight=train.weights)
+            _fit(estimator, train, timeline)
             origin = (
-                f"They were held out of {table.name} while a trial model learned from the rest. "
-                "The saved model was then fitted on all rows."
+                f"They {'are the latest' if timeline else 'were held out'} of {table.name}, and a "
+                "trial model learned from the rest. The saved model was then fitted with them too."
             )
             show_scores(estimator, train, test, seed, page, origin)
             del split, train, test
         else:
             note("There are too few rows to hold some out, so the model is not scored.")
         estimator = _make_model(model, rows, roles.outcomes, seed)
-        estimator.fit(rows.X, rows.y, sample_weight=rows.weights).save(draft)
+        used = _fit(estimator, rows, timeline)
+        estimator.save(draft)
     _summarise(estimator)
-    say(f"Saved {out}: a {type(estimator).__name__} fitted on all {count(len(rows.y), 'row')}.")
+    say(f"Saved {out}: a {type(estimator).__name__} fitted on {used}.")
     if report:
         say(f"Saved {report}: a report on the held-out rows.")
+
+
+def _fit(model: Any, rows: Any, timeline: Any) -> str:
+    """Fit the model, and say on what. In time order, `rows` are the timeline's earliest."""
+    accepted = inspect.signature(model.fit).parameters
+    if timeline and "X_val" in accepted:
+        train, latest = timeline.hold_out(len(rows.y))
+        given = {"X_val": latest.X, "y_val": latest.y}
+        if "sample_weight_val" in accepted:
+            given["sample_weight_val"] = latest.weights
+        model.fit(train.X, train.y, sample_weight=train.weights, **given)
+        return f"{count(len(train.y), 'row')} and validated on the latest {len(latest.y):,}"
+    model.fit(rows.X, rows.y, sample_weight=rows.weights)
+    return f"all {count(len(rows.y), 'row')}"
 
 
 def _make_model(kind: str, rows: Any, outcomes: list[str | None], seed: int) -> Any:

@@ -4,13 +4,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["day-first", "month-first"]
 
+
+def column(purpose: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=purpose)
+
+
+CategoricalOption = Annotated[
+    list[str] | None, column("Read as labels, just as written. Repeatable.")
+]
+IgnoreOption = Annotated[list[str] | None, column("Leave out. Repeatable.")]
+WeightOption = Annotated[str | None, column("How much each row counts.")]
 TableArgument = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV or Parquet file.")]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")]
 SeedOption = Annotated[

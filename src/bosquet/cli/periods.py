@@ -2,15 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import has_fit_parameter
 
 from bosquet.cli.reading.names import find_columns
 from bosquet.cli.training import Rows
-
-_LATEST_FIFTH = (0.8,)
 
 
 class Timeline:
@@ -38,22 +34,7 @@ class Timeline:
             )
         return [self.rows.take(np.arange(*ends)) for ends in pairwise(cuts)]
 
-    def hold_out(self) -> tuple[Rows, Rows]:
-        earlier, latest = self.periods(_LATEST_FIFTH)
+    def hold_out(self, n_rows: int | None = None) -> tuple[Rows, Rows]:
+        """The first `n_rows`, or all, cut before their latest fifth."""
+        earlier, latest = self.periods([0.8], n_rows)
         return earlier, latest
-
-    def fit(self, model: Any, n_rows: int) -> int:
-        """Fit to the first `n_rows`, validating on their latest fifth if the model can.
-
-        Returns the number of rows that it validated on.
-        """
-        if not has_fit_parameter(model, "X_val"):
-            train = self.rows.take(np.arange(n_rows))
-            model.fit(train.X, train.y, sample_weight=train.weights)
-            return 0
-        train, latest = self.periods(_LATEST_FIFTH, n_rows)
-        given = {"X_val": latest.X, "y_val": latest.y}
-        if has_fit_parameter(model, "sample_weight_val"):
-            given["sample_weight_val"] = latest.weights
-        model.fit(train.X, train.y, sample_weight=train.weights, **given)
-        return len(latest.y)

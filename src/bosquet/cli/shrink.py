@@ -10,7 +10,6 @@ import typer
 import bosquet
 from bosquet.cli import options
 from bosquet.cli.console import count, note, on_terminal, say, show_table
-from bosquet.cli.fit import _column_option
 
 _FEWEST_ROWS = 20
 _CURVE_ROWS = 8
@@ -28,7 +27,7 @@ def _cost_option(purpose: str) -> Any:
 
 def shrink(
     table: options.TableArgument,
-    target: Annotated[str, _column_option("The column to predict.")],
+    target: Annotated[str, options.column("The column to predict.")],
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to save the model.")],
     keep: Annotated[float, typer.Option(metavar="SHARE", help="Of the best gain.")] = 0.9,
     max_bytes: Annotated[int | None, typer.Option(min=1, metavar="N", help="Of C tables.")] = None,
@@ -40,16 +39,14 @@ def shrink(
     positive: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The label that calls for action.")
     ] = None,
-    time: Annotated[str | None, _column_option("Validate and test on the latest rows.")] = None,
+    time: Annotated[str | None, options.column("Validate and test on the latest rows.")] = None,
     outcome: Annotated[
         Literal["continuous", "categorical"] | None,
         typer.Option(help="What the target is, if its values mislead."),
     ] = None,
-    categorical: Annotated[
-        list[str] | None, _column_option("Read as labels, just as written. Repeatable.")
-    ] = None,
-    ignore: Annotated[list[str] | None, _column_option("Leave out. Repeatable.")] = None,
-    weight: Annotated[str | None, _column_option("How much each row counts.")] = None,
+    categorical: options.CategoricalOption = None,
+    ignore: options.IgnoreOption = None,
+    weight: options.WeightOption = None,
     decimal: options.DecimalOption = None,
     dates: options.DatesOption = None,
     missing: options.MissingOption = None,

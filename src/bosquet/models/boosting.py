@@ -96,7 +96,8 @@ class _Boosting(PointEstimator):
         binned = encoder.bin(rows.table, encoder.bins.dtype, self._n_threads)
         if validation is not None:
             binned = np.concatenate([binned, encoder.bin(validation.table, encoder.bins.dtype)])
-        name, weights = rows.target.name, rows.row_weights
+        name = rows.target.name
+        weights = np.broadcast_to(1.0, len(rows)) if rows.weights is None else rows.row_weights
         del rows, validation  # A frame's encoded copy is eight times the size of its bins.
         problem = Problem(BinnedTable.of(encoder.bins, binned), loss, level, y)
         return Prepared(encoder, name, classes, problem, weights, check_weights)
@@ -355,7 +356,7 @@ class BoostingClassifier(_Boosting, PointClassifier):
             if not check_weights.any():
                 raise ValueError("class_weight is zero for every class in y_val.")
             codes = np.r_[codes, np.maximum(held_out, 0)]
-        return classes, loss, len(classes), codes.astype(np.float64), check_weights
+        return classes, loss, len(classes), codes.astype(np.float32), check_weights
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """The sums of the trees: the second class's log odds, or a column for each of more."""

@@ -38,7 +38,7 @@ class Problem:
     table: BinnedTable
     loss: int
     level: float  # The quantile's; for several classes, their number.
-    y: NDArray[np.float64]
+    y: NDArray[Any]
 
     @cached_property
     def scale(self) -> float:
