@@ -78,7 +78,7 @@ def seeds(first, last, cache):
                 f"{own.n_bytes.median():.0f} and most {own.n_bytes.max()} bytes, the winner on "
                 f"{own.wins.sum()} seeds"
             )
-            for other in ("never", "idle"):
+            for other in costs.columns.intersection(["never", "idle", "idle with the guard"]):
                 found = bq.compare(costs[name], costs[other], random_state=0)
                 print(f"    minus {other}: {found}; lower on {(costs[name] < costs[other]).sum()}")
 

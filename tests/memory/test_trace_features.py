@@ -144,6 +144,8 @@ def test_rows_skip_what_was_not_observed_and_weigh_bytes():
 def test_copies_are_resampled_together():
     counts = np.random.default_rng(0).poisson(0.3, (300, 4))
     assert find_runs(counts[:, [0, 0, 1, 2, 2, 2, 3]]).tolist() == [0, 0, 1, 2, 2, 2, 3]
+    sliding = (np.arange(300)[:, None] - 10 * np.arange(9)) % 300 < 50
+    assert find_runs(sliding).tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
     trace = memory.Trace(counts[:, [0, 0, 0]])
     test = memory.make_rows(trace)[2]
     groups, kind = resampling_groups(trace, test)

@@ -92,14 +92,19 @@ def rows_from(trace: Trace, features: NDArray[np.float32], horizon: int) -> tupl
 
 
 def find_runs(counts: NDArray[np.int32]) -> NDArray[np.intp]:
-    """A number for each region, shared by neighbours that are mostly touched in the same steps."""
-    touched = counts > 0
-    share = touched.mean(axis=0)
-    covariance = (touched[:, 1:] & touched[:, :-1]).mean(axis=0) - share[1:] * share[:-1]
+    """A number for each region, shared by neighbours that are mostly touched in the same steps.
+
+    Each is compared with the first of its run: a chain of likenesses would join unrelated regions.
+    """
+    touched = np.ascontiguousarray(counts.T > 0)
+    share = touched.mean(axis=1)
     spread = np.sqrt(share * (1 - share))
-    are_copies = (touched[:, 1:] == touched[:, :-1]).all(axis=0)
-    are_alike = are_copies | (covariance > _ALIKE * spread[1:] * spread[:-1])
-    return np.r_[0, np.cumsum(~are_alike)]
+    starts_run, first = np.zeros(len(touched), dtype=bool), 0
+    for at, own in enumerate(touched):
+        covariance = np.count_nonzero(own & touched[first]) / len(own) - share[at] * share[first]
+        if covariance <= _ALIKE * spread[at] * spread[first] and (own != touched[first]).any():
+            starts_run[at], first = True, at
+    return np.cumsum(starts_run)
 
 
 def resampling_groups(trace: Trace, rows: Rows) -> tuple[NDArray[np.intp], str]:
