@@ -83,8 +83,8 @@ def test_noise_gives_no_model_and_says_so():
     ("model", "logistic", "winner", "words"),
     [
         ((-0.2, -0.1), (-0.1, 0.1), "model", "The model wins"),
-        ((-0.2, 0.01), (-0.1, 0.1), "idle", "not clearly less than"),
-        ((0.1, 0.2), (-0.2, -0.1), "logistic", "is more than"),
+        ((-0.2, 0.01), (-0.1, 0.1), "idle", "idle rule, but that could be chance"),
+        ((0.1, 0.2), (-0.2, -0.1), "logistic", "is no lower than"),
         ((-0.2, -0.1), (-0.2, -0.1), "logistic", "so does logistic regression"),
     ],
 )

@@ -98,7 +98,7 @@ def _gaps(events: NDArray[np.bool_]) -> Integers:
 
 
 def _ratio(top: Any, bottom: Any) -> NDArray[np.float32]:
-    return np.asarray(top, np.float32) / np.asarray(bottom, np.float32)
+    return np.divide(top, bottom, dtype=np.float32)
 
 
 def _columns(given: Integers) -> Iterator[NDArray[Any]]:

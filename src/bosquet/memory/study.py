@@ -93,8 +93,9 @@ class Study:
             reason += "on the validation period"
         else:
             name = max(BASELINES, key=lambda name: model.versus[name].high)
-            amount = "more" if model.versus[name].low > 0 else "not clearly less"
-            reason = f"its test cost is {amount} than that of {TITLES[name]}"
+            reason = f"its test cost is no lower than that of {TITLES[name]}"
+            if model.versus[name].value < 0:
+                reason = f"it costs less than {TITLES[name]}, but that could be chance"
         return f"The model does not win: {reason}. The rule to use is {TITLES[winner]}."
 
     def rule(self, name: str | None = None) -> Rule:
@@ -194,19 +195,19 @@ def run_study(
     def losses(name: str, rows: Rows = test) -> Any:
         return costs.of(rows, choices[name][rows.steps, rows.regions])
 
-    def estimate(values: Any, less: Any = None, most: float = math.inf) -> Estimate:
-        others = np.zeros(len(values)) if less is None else less
-        found = bq.compare(values, others, groups, 2000, random_state, test.weights)
-        low = max(found.low, 0.0) if less is None else found.low
-        return Estimate(found.difference, low, min(found.high, most))
+    def estimate(values: Any) -> Estimate:
+        found = bq.compare(values, np.zeros(len(values)), groups, 2000, random_state, test.weights)
+        # With few groups the interval is widened, at times past what any row can reach.
+        ends = np.clip([found.low, found.high], values.min(), values.max())
+        return Estimate(found.difference, *ends.tolist())
 
     outcomes = {
         name: Outcome(
             rule,
             float(np.average(losses(name, validation), weights=validation.weights)),
             estimate(losses(name)),
-            estimate(choices[name][test.steps, test.regions].astype(float), most=1.0),
-            {baseline: estimate(losses(name), losses(baseline)) for baseline in BASELINES},
+            estimate(choices[name][test.steps, test.regions].astype(float)),
+            {baseline: estimate(losses(name) - losses(baseline)) for baseline in BASELINES},
             choices[name],
         )
         for name, rule in rules.items()
