@@ -12,11 +12,12 @@ from bosquet.cli.demo import demo
 from bosquet.cli.export import export
 from bosquet.cli.fit import fit
 from bosquet.cli.inspecting import evaluate, explain
+from bosquet.cli.memory import memory
 from bosquet.cli.predict import predict
 from bosquet.cli.shrink import shrink
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (demo, fit, predict, evaluate, explain, shrink, export):
+for command in (demo, fit, predict, evaluate, explain, shrink, export, memory):
     app.command()(command)
 
 
