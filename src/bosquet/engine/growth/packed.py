@@ -26,7 +26,7 @@ GRADIENT_UNITS = 1 << (63 - _HESSIAN_BITS - 2 * _COUNT_BITS)
 BYTE_STRIDE = 264
 PREFETCH_ROWS = 24
 # The length of a tuple is known when a kernel is compiled.
-_ONE, _TWO, _FOUR, _EIGHT, _TWELVE = ((0,) * width for width in (1, 2, 4, 8, 12))
+_ONE, _TWO, _FOUR, _SEVEN, _NINE, _TWELVE = ((0,) * width for width in (1, 2, 4, 7, 9, 12))
 
 
 @inner
@@ -60,9 +60,9 @@ def _add_rows(
         simd.prefetch(bins, ahead * n_columns)
         simd.prefetch(words, ahead)
         row = rows[place]
-        word, own = words[row], bins[row * n_columns :]
+        word, start = words[row], np.uint64(row * n_columns)
         for column in range(len(width)):
-            histograms[np.uint64(column * stride + own[column])] += word
+            histograms[np.uint64(column * stride + bins[start + np.uint64(column)])] += word
 
 
 @inner
@@ -75,12 +75,15 @@ def add_chunk(binned: Any, words: Any, rows: Any, first: int, stop: int, packed:
     # Each width is compiled as a loop of its own, with the features unrolled.
     while first < stop:
         left = stop - first
-        if left >= 12:
+        if left >= 12 and left != 14:
             _add_rows(binned, words, rows, first, _TWELVE, stride, packed)
             first += 12
-        elif left >= 8:
-            _add_rows(binned, words, rows, first, _EIGHT, stride, packed)
-            first += 8
+        elif left >= 9 and left != 14:
+            _add_rows(binned, words, rows, first, _NINE, stride, packed)
+            first += 9
+        elif left >= 7:
+            _add_rows(binned, words, rows, first, _SEVEN, stride, packed)
+            first += 7
         elif left >= 4:
             _add_rows(binned, words, rows, first, _FOUR, stride, packed)
             first += 4
