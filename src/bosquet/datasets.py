@@ -1,11 +1,14 @@
 """Synthetic tables whose true conditional distribution is known."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MINUTES_PER_KM = {"bike": 3.6, "scooter": 2.6, "car": 2.2}
 _JAM_CHANCE = {"bike": 0.1, "scooter": 0.3, "car": 0.5}
@@ -20,6 +23,8 @@ def make_deliveries(
     `rain_mm_backup`, a noisy second gauge that adds nothing to the first. At rush hour an order
     may meet a jam, so its time has two modes. Rain slows an order and widens its spread.
     """
+    import pandas as pd  # Importing it with the package would slow every start.
+
     rng = np.random.default_rng(random_state)
     rain = np.where(rng.random(n_samples) < 0.4, rng.uniform(0, 6, n_samples), 0.0)
     rain[rng.random(n_samples) < 0.08] = np.nan
@@ -39,6 +44,8 @@ def make_deliveries(
 
 def delivery_density(X: Any, minutes: ArrayLike) -> np.ndarray:
     """The true density of each order of `make_deliveries` at each of `minutes`: (rows, values)."""
+    from scipy import stats
+
     chance, clear, jammed, spread = (part[:, None] for part in _mixture(X))
     free, held = (stats.lognorm.pdf(minutes, spread, scale=median) for median in (clear, jammed))
     return (1 - chance) * free + chance * held
@@ -46,6 +53,8 @@ def delivery_density(X: Any, minutes: ArrayLike) -> np.ndarray:
 
 def _mixture(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The chance of a jam, the median time without and with one, and the spread of log time."""
+    import pandas as pd
+
     distance, hour = np.asarray(X["distance_km"]), np.asarray(X["hour"])
     # The gauges fail in showers, so a gap is itself a sign of rain.
     rain = np.nan_to_num(np.asarray(X["rain_mm"], dtype=float), nan=2.0)

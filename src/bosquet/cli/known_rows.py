@@ -11,7 +11,7 @@ from bosquet.cli.options import Spelling
 from bosquet.cli.reading.frames import read_blocks, read_for_fit
 from bosquet.cli.reading.names import Matcher, find_columns
 from bosquet.cli.reading.source import open_source
-from bosquet.cli.training import _NO_LABEL, Roles, Rows, _gaps, _usable
+from bosquet.cli.training import NO_LABEL, Roles, Rows, target_gaps, usable_rows
 from bosquet.data.columns import Kind
 
 
@@ -73,6 +73,6 @@ def read_known_rows(
     weights = known[source.names[weighing[0]]].to_numpy() if weighing else None
     rows = Rows(X, y if len(outcomes) > 1 else y.iloc[:, 0], weights)
     for place, levels in enumerate(outcomes.values()):
-        as_written = any(str(level).lower() in _NO_LABEL for level in levels or ())
-        rows = rows.take(~_gaps(rows.each_target[place], as_written))
-    return _usable(rows, Roles(wanted, weight=weight))
+        as_written = any(str(level).lower() in NO_LABEL for level in levels or ())
+        rows = rows.take(~target_gaps(rows.each_target[place], as_written))
+    return usable_rows(rows, Roles(wanted, weight=weight))

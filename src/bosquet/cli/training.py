@@ -19,7 +19,7 @@ from bosquet.data.targets import read_target, read_weights
 from bosquet.report.columns import describe_columns
 
 # What programs write for a missing label. "None" and "-" are often labels in their own right.
-_NO_LABEL = ("na", "n/a", "#n/a", "<na>", "nan", "null")
+NO_LABEL = ("na", "n/a", "#n/a", "<na>", "nan", "null")
 
 
 @dataclass(frozen=True)
@@ -107,18 +107,18 @@ def read_rows(path: Path, roles: Roles, spelling: Spelling) -> Rows:
         raise ValueError(f"{path} has no column to predict {quote_names(roles.targets)} from.")
     rows = Rows(X, y, weights)
     for place, at in enumerate(targets):
-        gaps = _gaps(rows.each_target[place], as_written=at in categorical)
+        gaps = target_gaps(rows.each_target[place], as_written=at in categorical)
         rows = rows.take(~gaps) if gaps.any() else rows
-    return _usable(rows, roles)
+    return usable_rows(rows, roles)
 
 
-def _gaps(rows: Rows, as_written: bool) -> np.ndarray:
+def target_gaps(rows: Rows, as_written: bool) -> np.ndarray:
     """Which rows lack their one target. A note counts them."""
     y = rows.y
     if not rows.is_label:
         gaps = y.isna() | y.isin([np.inf, -np.inf]) if y.dtype.kind == "f" else y.isna()
     else:
-        words = [each for each in y.cat.categories if str(each).lower() in _NO_LABEL]
+        words = [each for each in y.cat.categories if str(each).lower() in NO_LABEL]
         gaps = y.isna() | y.isin([] if as_written else words)
     if gaps.all():
         raise ValueError(f"The target {y.name!r} has no values.")
@@ -127,7 +127,7 @@ def _gaps(rows: Rows, as_written: bool) -> np.ndarray:
     return gaps.to_numpy()
 
 
-def _usable(rows: Rows, roles: Roles) -> Rows:
+def usable_rows(rows: Rows, roles: Roles) -> Rows:
     try:
         weights = read_weights(rows.weights, len(rows.y))
     except ValueError as error:

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from bosquet.data.outcomes import Integer
 from bosquet.distributions.arguments import Floats
 from bosquet.distributions.joint_axis import Axis
-from bosquet.distributions.plotting import MOST_LEVELS, _axes_for, _window
+from bosquet.distributions.plotting import MOST_LEVELS, axes_for, window_of
 
 if TYPE_CHECKING:
     from bosquet.distributions.joint import JointDistribution
@@ -36,7 +36,7 @@ def _bins(row: "JointDistribution", axis: Axis, most_levels: int) -> _Bins:
             np.arange(-0.5, len(kept), dtype=np.float64), shares, list(map(str, axis.levels[kept]))
         )
     is_whole = isinstance(axis.outcome, Integer)
-    low, high = _window(marginal, is_whole)
+    low, high = window_of(marginal, is_whole)
     edges = np.linspace(low, high, _N_BINS + 1)
     if is_whole:  # Every bin holds as many integers, or the picture would be striped.
         step = np.ceil((high - low) / _N_BINS)
@@ -59,7 +59,7 @@ def _draw_curves(ax: Axes, table: Floats, across: _Bins, label: Axis, levels: li
 
 def plot_pair(joint: "JointDistribution", x: Axis, y: Axis, ax: Axes | None) -> Axes:
     """A heat map; for a number and a label, the number's density for each level."""
-    ax, row = _axes_for(ax, len(joint)), joint[:1]
+    ax, row = axes_for(ax, len(joint)), joint[:1]
     is_mixed = x.is_label != y.is_label
     if is_mixed and x.is_label:
         x, y = y, x

@@ -20,7 +20,7 @@ _FAINTEST_ATOM = 0.005
 _FAINTEST_LABELLED_ATOM = 0.05
 
 
-def _axes_for(ax: Axes | None, n_rows: int) -> Axes:
+def axes_for(ax: Axes | None, n_rows: int) -> Axes:
     if n_rows == 0:
         raise ValueError("There are no rows to plot.")
     if ax is not None:
@@ -39,7 +39,7 @@ def _row_label(row: int, n_rows: int) -> str | None:
     return f"row {row}" if n_rows > 1 else None
 
 
-def _window(shown: Distribution, whole: bool) -> tuple[float, float]:
+def window_of(shown: Distribution, whole: bool) -> tuple[float, float]:
     """The stretch with 99% of each row's mass, cut short where a tail would dwarf the rest."""
     lowest, low, high, highest = shown.quantile([0.005, 0.05, 0.95, 0.995]).T.astype(np.float64)
     reach = np.where(high > low, high - low, np.inf)
@@ -78,9 +78,9 @@ def _draw_atoms(ax: Axes, values: Floats, chances: Floats, colour: Any) -> None:
 
 
 def plot_numeric(distribution: "NumericDistribution", ax: Axes | None) -> Axes:
-    ax = _axes_for(ax, len(distribution))
+    ax = axes_for(ax, len(distribution))
     shown, whole = distribution[:ROWS_SHOWN], isinstance(distribution.support, Integer)
-    left, right = _window(shown, whole)
+    left, right = window_of(shown, whole)
     tallest = 0.0
     if ax.has_data():  # Keep what is already drawn in view.
         left, right = min(left, ax.get_xlim()[0]), max(right, ax.get_xlim()[1])
@@ -105,7 +105,7 @@ def plot_numeric(distribution: "NumericDistribution", ax: Axes | None) -> Axes:
 
 
 def plot_categorical(levels: NDArray[Any], probabilities: Floats, ax: Axes | None) -> Axes:
-    ax = _axes_for(ax, len(probabilities))
+    ax = axes_for(ax, len(probabilities))
     shown = probabilities[:ROWS_SHOWN]
     kept = np.sort(np.argsort(-shown.max(axis=0), kind="stable")[:MOST_LEVELS])
     places, thickness = np.arange(len(kept)), 0.8 / len(shown)

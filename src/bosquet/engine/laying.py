@@ -13,8 +13,8 @@ from bosquet.engine.jit import inner, kernel
 
 # Of each cell's mass, this much ignores the row's own shape, in case that is sharp and wrong.
 FLAT_SHARE = 0.02
-_TINY = 1e-12
-_LEAST_CUTS = 4
+TINY = 1e-12
+LEAST_CUTS = 4
 
 
 class Line(NamedTuple):
@@ -84,7 +84,7 @@ def _merge_edges(line: Line, shapes: Shapes, row: int, edges: Any, points: Any, 
         while next_z < len(shapes.edges) and location + spread * shapes.edges[next_z] < stop:
             next_z += 1
         # Cutting at a few edges adds no detail, only a saw tooth where the two sets of steps meet.
-        for z in shapes.edges[first_z : next_z if next_z - first_z >= _LEAST_CUTS else 0]:
+        for z in shapes.edges[first_z : next_z if next_z - first_z >= LEAST_CUTS else 0]:
             edge = low + (high - low) * ((location + spread * z - start) / (stop - start))
             edge = np.floor(edge) + 0.5 if line.is_integer else edge
             if edges[n_parts - 1] < edge < high:
@@ -112,13 +112,13 @@ def _refine(
         n_parts = _merge_edges(line, shapes, row, edges, points, owners)
         _masses_between(shapes, row, points[: n_parts + 1], masses)
         for cell in range(len(totals)):
-            totals[cell] = _TINY
+            totals[cell] = TINY
         for part in range(n_parts):
             totals[line.cell_of_piece[owners[part]]] += masses[part]
         for part in range(n_parts):
             cell = line.cell_of_piece[owners[part]]
             flat = _flat_share(line, owners[part], edges[part + 1] - edges[part])
-            own = (masses[part] + _TINY * flat) / totals[cell]
+            own = (masses[part] + TINY * flat) / totals[cell]
             masses[part] = cell_masses[row, cell] * (own + FLAT_SHARE * (flat - own))
         for unused in range(n_parts, len(masses)):
             masses[unused] = 0.0

@@ -68,7 +68,7 @@ def write_script(trees: Trees, values: NDArray[np.float64], bin_counts: Any) -> 
 
 
 @inner
-def _in_level_set(bins: Any, level_bytes: Any) -> Any:
+def in_level_set(bins: Any, level_bytes: Any) -> Any:
     chosen, places = bins & 0, bins >> 3
     for place in range(len(level_bytes)):
         chosen = simd.where(places == place, level_bytes[place], chosen)
@@ -84,7 +84,7 @@ def replay(steps: Any, level_bytes: Any, columns: Any, first_row: int) -> Any:
         bins = simd.load(columns, step[COLUMN] * columns.shape[1] + first_row, BLOCK)
         here = numbers == step[LEAF_SPLIT]
         if step[KIND] == LEVELS:
-            right = _in_level_set(bins, level_bytes[8 * step[CUT] :][: step[BYTES]])
+            right = in_level_set(bins, level_bytes[8 * step[CUT] :][: step[BYTES]])
             numbers = simd.where(here & right, index + 1, numbers)
         else:  # As in `is_past_cut`, the gaps' bin wraps round if they go right.
             numbers = simd.where(here & (bins - step[KIND] >= step[CUT]), index + 1, numbers)

@@ -33,7 +33,7 @@ def make_walks(*shape: int) -> NDArray[np.uint32]:
 
 
 @inner
-def _step(node: Any, level_sets: Any, bins: Any) -> Any:
+def step_from(node: Any, level_sets: Any, bins: Any) -> Any:
     """How far on the next node is; 0 from a leaf."""
     bin_, kind, cut, child = bins[node.column], node.kind, node.cut, node.child
     right = np.uint64(is_past_cut(bin_, kind, cut))
@@ -55,7 +55,7 @@ def _finish_walks(nodes: Any, level_sets: Any, binned: Any, walks: Any, n_walks:
         n_turns, n_going = n_going, np.uint64(0)
         for turn in range(n_turns):
             walk = going[turn]
-            step = _step(nodes[places[walk]], level_sets, binned[rows[walk]])
+            step = step_from(nodes[places[walk]], level_sets, binned[rows[walk]])
             place = places[walk] = places[walk] + step
             simd.prefetch(nodes, place)
             still_going[n_going] = walk

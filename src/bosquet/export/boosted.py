@@ -14,12 +14,12 @@ import numpy as np
 from bosquet.data.bins import Bins
 from bosquet.data.schema import Column
 from bosquet.engine import links
-from bosquet.engine.laying import _LEAST_CUTS, _TINY, FLAT_SHARE, count_parts
+from bosquet.engine.laying import FLAT_SHARE, LEAST_CUTS, TINY, count_parts
 from bosquet.export.partitions import finish_part, partition_parts, piece_tables
 from bosquet.export.parts import Part, join, narrow
 from bosquet.export.splits import BLOCK
 from bosquet.export.sums import round_leaves, shape_parts, sum_parts
-from bosquet.models.stages.blend import KNOTS, Blend, _finish
+from bosquet.models.stages.blend import KNOTS, LEAST_KEPT, Blend, pooled_finish
 from bosquet.models.stages.model import LEAST_SPREAD, Body, BoostedModel
 from bosquet.models.training import Encoder
 
@@ -79,10 +79,10 @@ def boosted_cells(model: BoostedModel, encoder: Encoder, bits: int | None, batch
     parts.append(Part("forecast", "forecast", tables, facts))
 
     tables = {
-        "warp": model._line.warp,
+        "warp": model.line.warp,
         "cell_of_piece": narrow(grid.cell_of_piece),
         "factors": model.factors,
-        "base": model._base,
+        "base": model.base_masses,
     }
     if model.heaps:
         cells, around, ratios = zip(*model.heaps, strict=True)
@@ -94,7 +94,7 @@ def boosted_cells(model: BoostedModel, encoder: Encoder, bits: int | None, batch
         }
     if len(model.atom_cells):
         tables["atoms"] = narrow(model.atom_cells)
-    parts.append(Part("cells", "cells", tables, {"least_chance": model.base_share / 100}))
+    parts.append(Part("cells", "cells", tables, {"least_chance": model.least_chance}))
     return Cells(parts, tilt, shape_tilt)
 
 
@@ -106,25 +106,25 @@ def blend_parts(
     parts: list[Part] = []
     if blend.forest:
         parts, forest_tilt = partition_parts("forest", blend.forest, encoder, bits, batched=False)
-        finish = _finish(grid, blend.power)
+        finish = pooled_finish(grid, blend.power)
         parts.append(finish_part("pooled", grid, finish.power, finish.base_share))
         tilt = blend.power * (tilt + forest_tilt)
     slopes = np.diff(blend.calibration) / np.diff(KNOTS)
     tables = {"knots": KNOTS, "calibration": blend.calibration, "slopes": slopes}
-    facts = {"blend": blend, "n_cells": len(grid.measure)}
+    facts = {"blend": blend, "n_cells": len(grid.measure), "least_kept": LEAST_KEPT}
     return [*parts, Part("blend", "blend", tables, facts)], float(slopes.max() * np.tanh(tilt / 4))
 
 
 def refine_part(model: BoostedModel, is_blended: bool) -> Part:
     """The part that defines `NAME_refine`: one row's cells, cut up as its own shape says."""
-    line = model._line
+    line = model.line
     facts = {
         "is_blended": is_blended,
         "is_whole": line.is_integer,
         "n_cells": len(model.factors),
         "most_pieces": count_parts(line, model.body.shape.grid.edges if model.body else np.ones(2)),
         "flat_share": FLAT_SHARE,
-        "least_cuts": _LEAST_CUTS,
-        "tiny": _TINY,
+        "least_cuts": LEAST_CUTS,
+        "tiny": TINY,
     }
     return Part("refine", "refine", {"edges": line.edges, "shares": line.share_of_cell}, facts)

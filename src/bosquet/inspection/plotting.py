@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 
-from bosquet.distributions.plotting import _axes_for
+from bosquet.distributions.plotting import axes_for
 from bosquet.inspection.calibration import Frequencies
 from bosquet.inspection.text import visible
 
@@ -34,7 +34,7 @@ def as_percentages(*axes: Any) -> None:
 
 def plot_importance(result: "Importance", ax: Axes | None, most: int) -> Axes:
     ranked = result.ranking()[:most]
-    ax, shown, places = _axes_for(ax, len(ranked)), [at for at, _ in ranked], range(len(ranked))
+    ax, shown, places = axes_for(ax, len(ranked)), [at for at, _ in ranked], range(len(ranked))
     means = np.nan_to_num(result.importances_mean[shown], posinf=np.nan)
     ax.barh(places, means, 0.7, color=[("C0", 0.4 if member else 1.0) for _, member in ranked])
     ax.hlines(places, result.low[shown], result.high[shown], color="0.1", linewidth=1.2)
@@ -76,7 +76,7 @@ def plot_reliability(curve: Frequencies, event: str, ax: Axes) -> Axes:
 
 def plot_evaluation(result: "Evaluation", axes: Any) -> Any:
     if result.reliability:
-        return plot_reliability(result.reliability, result.event, _axes_for(axes, result.n_rows))
+        return plot_reliability(result.reliability, result.event, axes_for(axes, result.n_rows))
     if not (result.pit and result.coverage):
         advice = "Plot one of its marginals." if result.marginals else "It gives no probabilities."
         raise TypeError(f"There is no calibration to plot for this model. {advice}")
@@ -115,7 +115,7 @@ def _draw_curve(effect: "Effect", ax: Axes, x: Any, curve: Any, colour: str) -> 
 
 
 def plot_effect(effect: "Effect", ax: Axes | None) -> Axes:
-    ax, is_category = _axes_for(ax, len(effect.values)), effect.kind == "category"
+    ax, is_category = axes_for(ax, len(effect.values)), effect.kind == "category"
     x = np.arange(len(effect.values)) if is_category else np.array(effect.values)
     if effect.kind == "date":
         x = (x * 1e3).astype("M8[ms]")

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from bosquet.engine import simd
 from bosquet.engine.jit import frozen, inner, kernel
-from bosquet.engine.replay import BLOCK, Script, _in_level_set, add_leaf_values, replay
+from bosquet.engine.replay import BLOCK, Script, add_leaf_values, in_level_set, replay
 from bosquet.engine.trees import LEAF, LEVELS
-from bosquet.engine.walk import _step
+from bosquet.engine.walk import step_from
 from bosquet.models.tree_sum import TreeSum
 
 VARIANTS = 32
@@ -36,7 +36,7 @@ def _bits_right(node: Any, trees: Any, shuffles: Any, row: Any) -> Any:
     bins = simd.load(variants, np.int64(row * width + (slot >> _ONE)) * VARIANTS, VARIANTS)
     if np.uint64(node.kind == LEVELS) & slot:
         own_set = level_bytes[8 * node.cut :][: set_sizes[node.column]]
-        return np.uint64(simd.bits_of(_in_level_set(bins, own_set)))
+        return np.uint64(simd.bits_of(in_level_set(bins, own_set)))
     return np.uint64(simd.bits_of(bins - node.kind >= node.cut))
 
 
@@ -82,7 +82,7 @@ def _advance(trees: Any, shuffles: Any, walks: Any, n_walks: Any, onward: Any, e
         place, walk = walks[turn, 0], walks[turn, 1]
         node, row, bits = nodes[place], walk >> _ROW_SHIFT, walk & _ALL_BITS
         left, leaf, goes_on = place + node.child, node.cut, np.uint64(node.kind != LEAF)
-        right = _ZERO - np.uint64(_step(node, level_sets, binned[row]) != node.child)
+        right = _ZERO - np.uint64(step_from(node, level_sets, binned[row]) != node.child)
         is_shuffled = _ZERO - (slots[node.column] & _ONE)
         right = bits & (right ^ ((right ^ _bits_right(node, trees, shuffles, row)) & is_shuffled))
         simd.prefetch(nodes, left)

@@ -106,6 +106,7 @@ class PartitionBoosting(_Boosted):
         The most rounds of each booster. All stop early.
     learning_rate : float or None
     max_leaf_nodes : int or None
+        A cap. Trees are never larger than the size of the table suggests.
     """
 
     _model_type = BoostedModel

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bosquet.distributions.plotting import _axes_for
+from bosquet.distributions.plotting import axes_for
 
 if TYPE_CHECKING:
     from bosquet.selection.smallest import Selection
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def plot_selection(selection: "Selection", ax: Axes | None) -> Axes:
     table, baseline = selection.table, selection.baseline_cost
-    ax = _axes_for(ax, len(table))
+    ax = axes_for(ax, len(table))
     sizes, costs = table["n_bytes"], table["cost"]
     ax.scatter(sizes, costs, s=9, color="0.7", linewidths=0, label="candidates")
     ax.step(sizes, costs.cummin(), where="post", color="C0", label="best up to this size")

@@ -9,6 +9,7 @@ less one child's is the other child's.
 from typing import Any
 
 import numpy as np
+from numba import literal_unroll
 from numpy.typing import NDArray
 
 from bosquet.engine import simd
@@ -25,8 +26,9 @@ GRADIENT_UNITS = 1 << (63 - _HESSIAN_BITS - 2 * _COUNT_BITS)
 # with few bins would all compete for the same cache sets.
 BYTE_STRIDE = 264
 PREFETCH_ROWS = 24
-# The length of a tuple is known when a kernel is compiled.
-_ONE, _TWO, _FOUR, _SEVEN, _NINE, _TWELVE = ((0,) * width for width in (1, 2, 4, 7, 9, 12))
+# How many features one pass over the rows may take. The length of a tuple is known at compile
+# time, so each gets a loop of its own with the features unrolled.
+_WIDTHS = tuple((0,) * width for width in (12, 9, 8, 7, 4, 2, 1))
 
 
 @inner
@@ -72,27 +74,10 @@ def add_chunk(binned: Any, words: Any, rows: Any, first: int, stop: int, packed:
     `rows` must be followed in memory by `PREFETCH_ROWS` more entries.
     """
     stride = BYTE_STRIDE if simd.item_size(binned) == 1 else len(packed) // binned.shape[1]
-    # Each width is compiled as a loop of its own, with the features unrolled.
-    while first < stop:
-        left = stop - first
-        if left >= 12 and left != 14:
-            _add_rows(binned, words, rows, first, _TWELVE, stride, packed)
-            first += 12
-        elif left >= 9 and left != 14:
-            _add_rows(binned, words, rows, first, _NINE, stride, packed)
-            first += 9
-        elif left >= 7:
-            _add_rows(binned, words, rows, first, _SEVEN, stride, packed)
-            first += 7
-        elif left >= 4:
-            _add_rows(binned, words, rows, first, _FOUR, stride, packed)
-            first += 4
-        elif left >= 2:
-            _add_rows(binned, words, rows, first, _TWO, stride, packed)
-            first += 2
-        else:
-            _add_rows(binned, words, rows, first, _ONE, stride, packed)
-            first += 1
+    for width in literal_unroll(_WIDTHS):
+        while stop - first >= len(width):
+            _add_rows(binned, words, rows, first, width, stride, packed)
+            first += len(width)
 
 
 @inner

@@ -24,6 +24,7 @@ _POWER_PENALTY = 20.0  # In nats per squared log of the power.
 
 # The calibration map has its knots evenly spaced on the normal scale, and so reaches the tails.
 KNOTS = np.r_[0, ndtr(np.linspace(-3, 3, 31)), 1]
+LEAST_KEPT = 1e-6  # Of a cell's mass: rounding must not empty one far out in the tail.
 _CALIBRATION_BLUR = 2.0  # In knots.
 _CALIBRATION_PRIOR = 40.0  # In rows.
 
@@ -72,7 +73,7 @@ class Blend(Stored):
             if self.forest:
                 theirs = self.forest.cell_masses(encoder.bin(rows, np.uint16))
                 pooled = _pool(_roots(masses, grid), _roots(theirs, grid), self.forest_share)
-                masses = masses_by_cell(pooled, _finish(grid, self.power), len(grid.measure))
+                masses = masses_by_cell(pooled, pooled_finish(grid, self.power), len(grid.measure))
             return _calibrated(masses, self.calibration)
 
         return self.boosted.distribution(encoder, table, n_threads, adjust)
@@ -91,14 +92,13 @@ def _pool(boosted: Floats, forest: Floats, forest_share: float) -> Floats:
     return (1 - forest_share) * boosted + forest_share * forest
 
 
-def _finish(grid: Grid, power: float) -> Finish:
+def pooled_finish(grid: Grid, power: float) -> Finish:
     return make_finish(grid.measure, None, 2 * power, 1e-6)
 
 
 def _calibrated(masses: Floats, calibration: Floats) -> Floats:
     below = np.interp(np.cumsum(masses, axis=1), KNOTS, calibration)
-    # Rounding must not empty a cell far out in the tail.
-    masses = np.maximum(np.diff(below, axis=1, prepend=0), 1e-6 * masses)
+    masses = np.maximum(np.diff(below, axis=1, prepend=0), LEAST_KEPT * masses)
     return masses / masses.sum(axis=1, keepdims=True)
 
 
@@ -146,7 +146,7 @@ def fit_blend(
             pooled, power = _pool(*roots, _FOREST_SHARES[place[0]]), _POWERS[place[1]]
             penalty = _POWER_PENALTY * np.log(power) ** 2 / len(cells)
             return (
-                unseen_loss(grid, Unseen(pooled, cells, weights), _finish(grid, power), True)
+                unseen_loss(grid, Unseen(pooled, cells, weights), pooled_finish(grid, power), True)
                 + penalty
             )
 
@@ -154,6 +154,8 @@ def fit_blend(
         best = walk_downhill(loss, (3, _POWERS.index(1.0) + 1), sizes, n_threads)
         if best[0]:
             share, power = _FOREST_SHARES[best[0]], _POWERS[best[1]]
-            masses = masses_by_cell(_pool(*roots, share), _finish(grid, power), len(grid.measure))
+            masses = masses_by_cell(
+                _pool(*roots, share), pooled_finish(grid, power), len(grid.measure)
+            )
     calibration = _choose_calibration(masses, cells, weights)
     return Blend(boosted, forest if share else None, share, power, calibration)

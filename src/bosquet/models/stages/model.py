@@ -104,14 +104,19 @@ class BoostedModel(Stored):
     def n_nodes(self) -> int:
         return sum(len(getattr(part, "total", part).trees.nodes) for part, _ in self._parts)
 
+    @property
+    def least_chance(self) -> float:
+        """Neither an atom nor the rest is ever less likely than this."""
+        return self.base_share / 100
+
     @cached_property
-    def _line(self) -> Line:
+    def line(self) -> Line:
         grid, is_integer = self.cells.grid, isinstance(self.outcome, Integer)
         warp = self.body.warp if self.body else frozen(np.zeros(len(grid.edges)))
         return Line(grid.edges, warp, grid.cell_of_piece, grid.share_of_cell, is_integer)
 
     @cached_property
-    def _base(self) -> Floats:
+    def base_masses(self) -> Floats:
         measure = self.cells.grid.measure.copy()
         measure[self.atom_cells] = 0
         return measure * (self.base_share / measure.sum())
@@ -120,7 +125,7 @@ class BoostedModel(Stored):
     def heaps(self) -> list[tuple[int, NDArray[np.intp], float]]:
         """Each lesser atom with no width, the cells around it, and its measure over theirs."""
         grid = self.cells.grid
-        is_heap = grid.is_atom & (not self._line.is_integer)
+        is_heap = grid.is_atom & (not self.line.is_integer)
         is_heap[self.atom_cells] = False
         return [(cell, *_around(grid, cell)) for cell in np.flatnonzero(is_heap).tolist()]
 
@@ -140,15 +145,15 @@ class BoostedModel(Stored):
 
     def cell_masses(self, forecast: Forecast) -> Floats:
         """(rows, cells): the probability of each cell of the outcome's grid."""
-        masses = masses_of_cells(self._line, forecast.shapes)
+        masses = masses_of_cells(self.line, forecast.shapes)
         for cell, around, ratio in self.heaps:
             masses[:, cell] = sum(masses[:, each] for each in around) * ratio
         masses *= self.factors
-        masses += self._base
+        masses += self.base_masses
         rest = np.ones(len(masses))
         on_atoms = []
         for chance in forecast.atom_chances:
-            chance = np.clip(chance, self.base_share / 100, 1 - self.base_share / 100)
+            chance = np.clip(chance, self.least_chance, 1 - self.least_chance)
             on_atoms.append(rest * chance)
             rest = rest * (1 - chance)
         masses *= (rest / masses.sum(axis=1))[:, None]
@@ -163,13 +168,13 @@ class BoostedModel(Stored):
         adjust: Callable[[NDArray[Any], Floats], Floats] = lambda table, masses: masses,
     ) -> Distribution:
         """`adjust` may change the cells' probabilities, given the rows that they are for."""
-        n_parts = count_parts(self._line, self.body.shape.grid.edges if self.body else np.zeros(2))
+        n_parts = count_parts(self.line, self.body.shape.grid.edges if self.body else np.zeros(2))
         edges, masses = np.empty((len(table), n_parts + 1)), np.empty((len(table), n_parts))
 
         def fill(rows: slice) -> None:
             forecast = self.forecast(table[rows])
             cells = frozen(adjust(table[rows], self.cell_masses(forecast)))
-            refine(self._line, forecast.shapes, cells, edges[rows], masses[rows])
+            refine(self.line, forecast.shapes, cells, edges[rows], masses[rows])
 
         n_threads = min(n_threads, 1 + len(table) // 64)
         map_in_threads(fill, even_blocks(len(table), BLOCK_ROWS, n_threads), n_threads)
