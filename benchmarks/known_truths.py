@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-KNOWN_SETS = ["two_modes", "skew", "changing_spread", "heavy_tails", "zeros"]
+KNOWN_SETS = ["two_modes", "skew", "changing_spread", "heavy_tails", "zeros", "magnitudes"]
 
 
 def make_known(name, n_rows=6_250):
@@ -20,6 +20,7 @@ def make_known(name, n_rows=6_250):
         share = 0.1 + 0.7 * dial
     else:
         shapes = {
+            "magnitudes": stats.lognorm(0.3, scale=np.exp(2 * center)),
             "skew": stats.gamma(1 + 4 * dial, center, (1 + 4 * dial) ** -0.5),
             "changing_spread": stats.norm(center, 0.1 + 1.5 * dial),
             "heavy_tails": stats.t(2.2, center, 0.2 + 0.3 * dial),

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from known_truths import KNOWN_SETS, make_known
 from protocol import (
     CLASSIFICATION_SETS,
     LEVELS,
@@ -45,6 +46,18 @@ def distribution_scores(model, X, y):
     return np.mean(rows, axis=0)
 
 
+def true_cell_loss(name):
+    _, y, cdf = make_known(name)
+    [(_, test)] = splits(len(y))
+
+    def test_cdf(values):
+        spread_out = y.copy()
+        spread_out[test] = values
+        return cdf(spread_out)[test]
+
+    return cell_loss(test_cdf, y[test], y)
+
+
 def classifier_loss(model, X, y):
     return np.mean(
         [
@@ -65,6 +78,11 @@ def report_regression(model, folder, baselines, peers, names):
         theirs = [baselines[name][peer] for peer in peers or baselines[name]]
         ratio = score / min(each["crps"] for each in theirs)
         difference = loss - min(each["cell_loss"] for each in theirs)
+        if name in KNOWN_SETS:
+            truth = true_cell_loss(name)
+            print(
+                f"{name}: {loss - truth:.3f} above the truth; the best peer, {loss - difference - truth:.3f}"
+            )
         rows.append((ratio, difference, covered, seconds))
         print(
             f"| {name} | {score:.5g} | {ratio:.3f} | {loss:.3f} | {difference:+.3f} "
