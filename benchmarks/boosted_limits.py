@@ -27,7 +27,8 @@ def flights(folder):
     predicted = model.predict_distribution(X[test])
     scores = crps(predicted.quantile(LEVELS), y[test]), cell_loss(predicted.cdf, y[test], 1.0 * y)
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return f"fit {seconds:.1f} s, peak {gigabytes:.2f} GB, CRPS {scores[0]:.3f}, cell loss {scores[1]:.3f}"
+    cost = f"fit {seconds:.1f} s, peak {gigabytes:.2f} GB"
+    return f"{cost}, CRPS {scores[0]:.3f}, cell loss {scores[1]:.3f}"
 
 
 def time_order(folder):
@@ -35,7 +36,8 @@ def time_order(folder):
     model, test = bq.DistributionRegressor(random_state=0), len(y) * 4 // 5
 
     def coverage():
-        return f"{bq.metrics.coverage(y[test:], model.predict_distribution(X[test:]).interval(0.9)):.1%}"
+        intervals = model.predict_distribution(X[test:]).interval(0.9)
+        return f"{bq.metrics.coverage(y[test:], intervals):.1%}"
 
     model.fit(X[:test], y[:test])
     lines = [f"shuffled folds cover {coverage()} of the last fifth"]
@@ -59,10 +61,8 @@ def file_size(folder):
 def cold_start(folder):
     lines = []
     for name in ("concrete", "naval"):  # The second needs the kernels for fine bins too.
-        code = (
-            f"import bosquet, protocol; X, y = protocol.read_set({str(Path(folder).resolve())!r}, {name!r});"
-            "bosquet.DistributionRegressor().fit(X, y)"
-        )
+        rows = f"protocol.read_set({str(Path(folder).resolve())!r}, {name!r})"
+        code = f"import bosquet, protocol; bosquet.DistributionRegressor().fit(*{rows})"
         with tempfile.TemporaryDirectory() as cache:
             where = {"cwd": Path(__file__).parent, "env": os.environ | {"NUMBA_CACHE_DIR": cache}}
             run = partial(subprocess.run, [sys.executable, "-c", code], check=True, **where)

@@ -79,10 +79,8 @@ def report_regression(model, folder, baselines, peers, names):
         ratio = score / min(each["crps"] for each in theirs)
         difference = loss - min(each["cell_loss"] for each in theirs)
         if name in KNOWN_SETS:
-            truth = true_cell_loss(name)
-            print(
-                f"{name}: {loss - truth:.3f} above the truth; the best peer, {loss - difference - truth:.3f}"
-            )
+            excess = loss - true_cell_loss(name)
+            print(f"{name}: {excess:.3f} above the truth; the best peer, {excess - difference:.3f}")
         rows.append((ratio, difference, covered, seconds))
         print(
             f"| {name} | {score:.5g} | {ratio:.3f} | {loss:.3f} | {difference:+.3f} "

@@ -68,7 +68,8 @@ class Columns:
     @classmethod
     def of(cls, values: NDArray[Any], bins: Bins, n_threads: int) -> "Columns":
         inputs = Inputs(bins)
-        return cls(values, inputs, BinnedTable.of(bins, inputs.bin(values, bins.dtype, n_threads)))
+        # Always two bytes: a fit that used both widths would compile the booster twice.
+        return cls(values, inputs, BinnedTable.of(bins, inputs.bin(values, np.uint16, n_threads)))
 
     def extended(self, column: Floats, n_threads: int) -> "Columns":
         """With an earlier stage's predictions as one more feature."""
