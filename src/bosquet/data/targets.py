@@ -211,3 +211,10 @@ def _check_length(name: str, length: int, n_rows: int) -> None:
 
 def _rows(count: int | np.integer) -> str:
     return f"{count:,} row" + "s" * (int(count) != 1)
+
+
+def codes_among(classes: np.ndarray, target: Target) -> np.ndarray:
+    """Each row's index into `classes`; -1 for a label that is not one of them."""
+    seen, codes = encode_labels(target.values)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    return np.array([places.get(label, -1) for label in seen.tolist()])[codes]

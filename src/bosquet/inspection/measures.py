@@ -12,9 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from bosquet import metrics
 from bosquet.data.outcomes import Categorical, numbers_of
-from bosquet.data.targets import match_columns, read_target, read_weights, split_columns
+from bosquet.data.targets import (
+    codes_among,
+    match_columns,
+    read_target,
+    read_weights,
+    split_columns,
+)
 from bosquet.inspection.features import Indices, take_rows
-from bosquet.models.point import codes_among
 from bosquet.models.wrapped import predict_distribution
 
 Floats = NDArray[np.float64]

@@ -9,7 +9,7 @@ from scipy.special import xlogy
 
 from bosquet.data.outcomes import numbers_of
 from bosquet.data.schema import Schema
-from bosquet.data.targets import Target
+from bosquet.data.targets import Target, codes_among
 from bosquet.engine.boosting import losses
 from bosquet.engine.boosting.booster import BinnedTable
 from bosquet.engine.growth.grower import make_limits
@@ -28,7 +28,6 @@ from bosquet.models.point import (
     PointModel,
     PointRegressor,
     class_weights,
-    codes_among,
     read_classes,
 )
 from bosquet.models.progress import progress_bar

@@ -17,7 +17,7 @@ from bosquet.data.outcomes import (
     settle_numbers,
 )
 from bosquet.data.stored import Floats, FloatTable, Stored
-from bosquet.data.targets import Target
+from bosquet.data.targets import Target, codes_among
 from bosquet.distributions import (
     CategoricalDistribution,
     Distribution,
@@ -35,7 +35,7 @@ from bosquet.engine.partition_tree import (
     make_outcomes,
 )
 from bosquet.engine.pooling import pool_densities
-from bosquet.engine.threads import map_in_threads, row_blocks
+from bosquet.engine.threads import even_blocks, map_in_threads
 from bosquet.engine.trees import Trees, join_trees
 from bosquet.models.bagging import Bag, Bagging
 from bosquet.models.smoothing import Smoothing, Unseen, choose_smoothing
@@ -74,8 +74,7 @@ class OutcomeCells(Stored):
         """Each row's cell; -1 for a level that has none."""
         if self.is_ordered:
             return self.grid.cells_of(numbers_of(target))
-        places = {level: place for place, level in enumerate(self.classes.tolist())}
-        return np.array([places.get(level, -1) for level in target.values.tolist()])
+        return codes_among(self.classes, target)
 
 
 def settle_outcome(declared: Outcome, rows: Rows, plain: bool) -> tuple[OutcomeCells, NDArray[Any]]:
@@ -136,8 +135,7 @@ class PartitionModel(Stored):
     def _blocks(self, n_rows: int, n_threads: int) -> list[slice]:
         """Large blocks share the cost of visiting a node; each thread needs one all the same."""
         most = _POOLED_VALUES // max(len(self.cells.grid.measure), 64)
-        n_blocks = n_threads * -(-n_rows // (most * n_threads))
-        return row_blocks(n_rows, max(-(-n_rows // n_blocks), 64))
+        return even_blocks(n_rows, most, min(n_threads, 1 + n_rows // 64))
 
     def _pool(self, binned: NDArray[np.uint16], asked: Any = None) -> NDArray[np.float64]:
         n_cells, is_ordered = len(self.cells.grid.measure), self.cells.is_ordered

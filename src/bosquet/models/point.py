@@ -12,7 +12,7 @@ from sklearn.base import RegressorMixin
 from bosquet.data.bins import Bins
 from bosquet.data.outcomes import Categorical, settle_labels
 from bosquet.data.stored import Stored
-from bosquet.data.targets import Target, encode_labels
+from bosquet.data.targets import Target
 from bosquet.engine import links
 from bosquet.models.base import Classifier, Estimator
 from bosquet.models.training import Encoder
@@ -102,13 +102,6 @@ class PointClassifier(Classifier, PointEstimator):
 def read_classes(target: Target) -> tuple[NDArray[Any], NDArray[Any]]:
     """The sorted classes, and each row's index into them."""
     return settle_labels(Categorical(), target)[1:]
-
-
-def codes_among(classes: NDArray[Any], target: Target) -> NDArray[np.int64]:
-    """Each row's index into `classes`; -1 for a label that is not one of them."""
-    seen, codes = encode_labels(target.values)
-    places = {label: place for place, label in enumerate(classes.tolist())}
-    return np.array([places.get(label, -1) for label in seen.tolist()])[codes]
 
 
 def class_weights(class_weight: Any, classes: NDArray[Any], totals: Any) -> NDArray[np.float64]:

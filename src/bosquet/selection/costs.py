@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bosquet.data.tables import as_array
-from bosquet.data.targets import encode_labels, read_target, read_weights
+from bosquet.data.targets import codes_among, encode_labels, read_target, read_weights
 from bosquet.distributions.arguments import Floats, flat, numbers, unit_levels
-from bosquet.models.point import codes_among
 
 
 def read_costs(costs: ArrayLike, n_classes: int | None = None) -> Floats:

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 
 from bosquet.data.outcomes import numbers_of
-from bosquet.data.targets import count_rows, read_target, read_weights
+from bosquet.data.targets import codes_among, count_rows, read_target, read_weights
 from bosquet.distributions.arguments import Floats
 from bosquet.engine.threads import row_blocks
 from bosquet.export.reference import classes_of, predict_encoded
 from bosquet.models.base import DistributionModel, Estimator
-from bosquet.models.point import codes_among
 from bosquet.selection.costs import cheapest_threshold, read_costs, read_truth
 
 _LEAST_PROBABILITY = 1e-15
